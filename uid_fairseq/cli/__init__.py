@@ -19,6 +19,10 @@ COMMANDS = {
     "evaluate": "perplexity and the UID measures of a model",
     "sample": "draw ancestral samples from a model",
     "compare": "test the differences between models",
+    "sweep": "train and evaluate a grid of models, here or on Slurm",
+    "report": "a sweep's tables and figures, and a page that shows them",
+    "reading-times": "how well surprisal predicts human reading times",
+    "export": "write a model for the transformers library",
 }
 
 
@@ -46,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if argv and argv[0] == name:  # import no other: some take seconds
-            module = _import_for_good(f"{__name__}.{name}")
+            module = _import_for_good(f"{__name__}.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(command=name, run=module.run)
             chosen = command

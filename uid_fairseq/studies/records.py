@@ -1,0 +1,177 @@
+"""A sweep's folder: the small files that say what was planned and what came of it.
+
+    sweep.json                              each corpus's `Design`
+    models/CORPUS/RUN/result.json           a finished run's `Result`
+    models/CORPUS/RUN/generation.json       the `Diversity` of its samples, if any were drawn
+    models/CORPUS/RUN/failure.json          why it has no result
+
+A sweep and its report both ask `Sweep` which beta is chosen, so they cannot disagree.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from uid_fairseq.errors import UserError
+from uid_fairseq.files import whole_file
+
+FORMAT = 1
+BASELINE, SMOOTHING = "baseline", "label_smoothing"  # any other method is a regularizer
+DESIGNS, RESULT, GENERATION, FAILURE = "sweep.json", "result.json", "generation.json", "failure.json"
+
+
+@dataclass(frozen=True, order=True)
+class Run:
+    corpus: str
+    method: str
+    value: float  # beta, or the amount of label smoothing; 0 for the baseline
+    seed: int
+
+    @property
+    def name(self) -> str:
+        model = self.method if self.method == BASELINE else f"{self.method}-{self.value!r}"
+        return f"{self.corpus}/{model}-seed{self.seed}"
+
+    def folder(self, sweep: Path) -> Path:
+        return sweep / "models" / self.name
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that the runs on one corpus share. Results are reused only if none of it has changed."""
+
+    data: str  # a digest of the binarised splits and the dictionary
+    preset: str
+    preset_flags: list[str]
+    flags: list[str]  # the user's own
+    flag_files: str  # a digest of the code and weights that those flags name
+    context_window: int  # for dev and test
+
+
+@dataclass(frozen=True)
+class Design:
+    settings: Settings
+    language: str | None  # if `uid-lm prepare` made the data
+    train_tokens: int
+    vocabulary: int
+    parameters: int
+    grid: dict[str, list[float]]  # each method's values, without the baseline
+    seeds: list[int]  # the first chooses among the values, and the rest repeat the choice
+
+
+@dataclass(frozen=True)
+class Score:
+    """The part of an `Evaluation` that a report needs."""
+
+    perplexity: float
+    measures: dict[str, float]  # in bits or bits squared
+    tokens: int
+    unknown_rate: float
+    temperature: float
+    signature: str
+    sums: dict[str, list[float]]  # "tokens", "surprisal" and "variance" of `Runs.sums`, for paired tests
+
+
+@dataclass(frozen=True)
+class Result:
+    dev_perplexity: float
+    test: Score
+    tempered: Score  # the test split again, at the temperature fitted on dev
+    curve: list[tuple[int, float]]  # updates and dev perplexity, as fairseq logged them
+    best_update: int  # if this is the curve's last, the model was still improving
+    seconds: float  # training and evaluation
+    hardware: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    diverged: bool
+    cause: str
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    designs: dict[str, Design]  # by corpus
+    results: dict[Run, Result] = field(default_factory=dict)
+    generations: dict[Run, dict[str, Any]] = field(default_factory=dict)  # `asdict` of a `Diversity`
+    failures: dict[Run, Failure] = field(default_factory=dict)
+
+    def candidates(self, corpus: str, method: str) -> list[Run]:
+        design = self.designs[corpus]
+        values = [0.0] if method == BASELINE else design.grid[method]
+        return [Run(corpus, method, value, design.seeds[0]) for value in values]
+
+    def leader(self, corpus: str, method: str) -> float | None:
+        """The value with the best dev perplexity so far."""
+        finished = [run for run in self.candidates(corpus, method) if run in self.results]
+        return min(finished, key=lambda run: self.results[run].dev_perplexity).value if finished else None
+
+    def choice(self, corpus: str, method: str) -> float | None:
+        """The leader, once no other can overtake it."""
+        candidates = self.candidates(corpus, method)
+        if len(candidates) == 1:
+            return candidates[0].value
+        settled = all(run in self.results or run in self.failures for run in candidates)
+        return self.leader(corpus, method) if settled else None
+
+    def planned(self) -> list[Run]:
+        """Every run that the designs call for, less the repeats that wait for a choice."""
+        runs = []
+        for corpus, design in self.designs.items():
+            for method in (BASELINE, *design.grid):
+                runs += self.candidates(corpus, method)
+                if (value := self.choice(corpus, method)) is not None:
+                    runs += [Run(corpus, method, value, seed) for seed in design.seeds[1:]]
+        return runs
+
+    def read_outcome(self, run: Run) -> None:
+        folder = run.folder(self.folder)
+        if (folder / RESULT).exists():
+            saved = read_record(folder / RESULT)
+            scores = {name: Score(**saved[name]) for name in ("test", "tempered")}
+            self.results[run] = Result(**saved | scores | {"curve": list(map(tuple, saved["curve"]))})
+        if (folder / GENERATION).exists():
+            self.generations[run] = read_record(folder / GENERATION)
+        if (folder / FAILURE).exists():
+            self.failures[run] = Failure(**read_record(folder / FAILURE))
+
+
+def read_sweep(folder: Path) -> Sweep:
+    if not (folder / DESIGNS).is_file():
+        raise UserError(f"{folder} is not a sweep's folder: it has no {DESIGNS}")
+    saved = read_record(folder / DESIGNS)["corpora"]
+    sweep = Sweep(
+        folder,
+        {
+            name: Design(**found | {"settings": Settings(**found["settings"])})
+            for name, found in saved.items()
+        },
+    )
+    for corpus, design in sweep.designs.items():
+        for method, values in {BASELINE: [0.0], **design.grid}.items():
+            for run in (Run(corpus, method, value, seed) for value in values for seed in design.seeds):
+                sweep.read_outcome(run)
+    return sweep
+
+
+def write_designs(folder: Path, designs: Mapping[str, Design]) -> None:
+    write_record(folder / DESIGNS, {"corpora": {name: asdict(found) for name, found in designs.items()}})
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    with whole_file(path) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **record}) + "\n", encoding="utf-8")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        version = record.pop("format")
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise UserError(f"{path} is damaged: restore it, or delete it to have it made again") from None
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}: upgrade uid_fairseq to read it")
+    return record
