@@ -54,6 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(command=name, run=module.run)
             chosen = command
+    if chosen and chosen.get_default("passed_on") is not None and "--" in argv:
+        chosen.set_defaults(passed_on=list(argv[argv.index("--") + 1 :]))
+        argv = argv[: argv.index("--")]
     # Intermixed, so that a flag may stand between two files.
     args = chosen.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
     try:

@@ -8,17 +8,21 @@ from uid_fairseq.errors import UserError
 
 FOLDER = Path(__file__).resolve().parent
 NAMES = sorted(file.stem for file in FOLDER.glob("*.flags"))
+ACCUMULATE = "--update-freq"  # a preset that has it can divide its batch
 TOKENS_PER_GIGABYTE = 512  # the paper's model keeps about 0.1 GB of activations for that many
 
 
 def preset_flags(name: str) -> list[str]:
     """All that `fairseq-train DATA` needs. Flags that follow these override them."""
+    flags = portable_flags(name)
+    return ["--user-dir", user_dir(), *fit_to_gpus(flags, gpu_gigabytes() if ACCUMULATE in flags else [])]
+
+
+def portable_flags(name: str) -> list[str]:
+    """The part that is the same on every machine."""
     if name not in NAMES:
         raise UserError(f"unknown preset {name!r}; choose from {', '.join(NAMES)}")
-    flags = shlex.split((FOLDER / f"{name}.flags").read_text(encoding="utf-8"), comments=True)
-    if "--update-freq" in flags:
-        flags = fit_to_gpus(flags, gpu_gigabytes())
-    return ["--user-dir", user_dir(), *flags]
+    return shlex.split((FOLDER / f"{name}.flags").read_text(encoding="utf-8"), comments=True)
 
 
 def user_dir() -> str:
@@ -38,11 +42,11 @@ def gpu_gigabytes() -> list[float]:
 
 def fit_to_gpus(flags: list[str], gigabytes: list[float]) -> list[str]:
     """Share an update's tokens among the cards. Powers of two keep their number exact."""
-    if not gigabytes:
+    if not gigabytes or ACCUMULATE not in flags:
         return flags
     flags = list(flags)
     batch, accumulated, block = (
-        flags.index(flag) + 1 for flag in ("--max-tokens", "--update-freq", "--tokens-per-sample")
+        flags.index(flag) + 1 for flag in ("--max-tokens", ACCUMULATE, "--tokens-per-sample")
     )
     update, smallest = int(flags[batch]) * int(flags[accumulated]), int(flags[block])
     gpus = _power_of_two(min(len(gigabytes), update // smallest))
