@@ -179,7 +179,7 @@ def test_figures_draw_their_tables(made):
     (sizes,) = figures.size_figure(tables["data_size"].records, looks).axes
     assert [[100, -5], [400, -1]] in lines(sizes) and [[200, -3]] in lines(sizes)
     bottom, top = figures.curves_figure(tables["learning_curves"].records, looks).axes[0].get_ylim()
-    assert bottom < 99 < 100 < top < 130  # the curves start at 4,000
+    assert bottom < 99 < 100 < top < 150  # the curves start at 4,000
 
 
 def test_a_sweep_with_nothing_finished_names_its_flags(made, capsys):

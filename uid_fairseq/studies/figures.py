@@ -18,7 +18,7 @@ from uid_fairseq.studies.tables import method_label
 HOLLOW: dict[str, Any] = {"markerfacecolor": "white"}
 UNSETTLED = ("provisional or choosing seed", {"color": GREY, "marker": "o", "linestyle": "", **HOLLOW})
 MARKERS = "osD^vPX*<>ph"
-CURVE_RANGE = 1.15  # times the worst run's best perplexity: the first epochs would flatten the rest
+CURVE_RANGE = 1.3  # times the worst run's best perplexity: the first epochs would flatten the rest
 
 
 def _grouped(records: Iterable[Record], key: str) -> dict[Any, list[Record]]:
