@@ -22,6 +22,7 @@ setup(
         "jinja2",
         "joblib",
         "matplotlib",
+        "msgspec",
         "numpy",
         "pandas",
         "pooch",
@@ -41,6 +42,8 @@ setup(
     ],
     extras_require={
         "dev": [
+            "lxml",
+            "markdown-it-py",
             "mypy",
             "psutil",
             "pytest",

@@ -20,6 +20,15 @@ from uid_fairseq.presets import preset_flags
 VALIDATION = re.compile(r'(?m)^([\d-]+ [\d:]+) \| INFO \| valid \| .*"valid_ppl": "([\d.]+)"')
 
 
+def binarise(text: str, data: Path, words: int, evaluation_words: int) -> Path:
+    """As the recipes prepare a small text."""
+    cuts = ["--max-words", words, "--max-eval-words", evaluation_words]
+    run(Command(["uid-lm", "prepare", text, "--out", data, *cuts]))
+    splits = [f"--{split}pref={data / split}.txt" for split in ("train", "valid", "test")]
+    run(Command(["fairseq-preprocess", "--only-source", *splits, "--thresholdsrc", 2, "--destdir", data]))
+    return data
+
+
 def curve(data: Path, flags: list[str]) -> list[tuple[float, float]]:
     """The seconds and the dev perplexity at the end of each epoch."""
     start = datetime.now()
@@ -34,11 +43,7 @@ def main() -> None:
     parser.add_argument("--max-words", default=200_000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch)
-        cuts = ["--max-words", args.max_words, "--max-eval-words", 25_000]
-        run(Command(["uid-lm", "prepare", args.text, "--out", data, *cuts]))
-        splits = ["--trainpref", data / "train.txt", "--validpref", data / "valid.txt"]
-        run(Command(["fairseq-preprocess", "--only-source", *splits, "--thresholdsrc", 2, "--destdir", data]))
+        data = binarise(args.text, Path(scratch), args.max_words, 25_000)
         # Without this flag, stock fairseq leaves the last batch out of its dev perplexity.
         stock = curve(data, [*as_stock(preset_flags("small")), "--required-batch-size-multiple=1"])
         tuned = curve(data, [*preset_flags("tuned"), "--uid-beta=0"])

@@ -67,7 +67,7 @@ def name_corpora(arguments: Sequence[str]) -> dict[str, Path]:
         name = name or (
             path.parent.name if path.name == "data" else Path(argument).name.strip(".") or path.name
         )
-        if name in ("", ".", "..") or "/" in name:
+        if name in ("", ".", "..") or "/" in name or not name.isprintable():
             raise UserError(
                 f"{name!r} cannot name a corpus: give NAME={path} with a name that a folder can have"
             )

@@ -42,8 +42,8 @@ class Job:
     threads: int
 
     def needs_samples(self) -> bool:
-        drawn = self.folder / GENERATION
-        return self.samples > 0 and not (drawn.exists() and read_record(drawn)["samples"] == self.samples)
+        drawn = read_record(self.folder / GENERATION, dict) or {}
+        return self.samples > 0 and drawn.get("samples") != self.samples
 
     def needs_training(self) -> bool:
         return not (self.folder / RESULT).exists() or (

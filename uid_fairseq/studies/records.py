@@ -12,7 +12,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from uid_fairseq.errors import UserError
 from uid_fairseq.files import whole_file
@@ -20,6 +22,8 @@ from uid_fairseq.files import whole_file
 FORMAT = 1
 BASELINE, SMOOTHING = "baseline", "label_smoothing"  # any other method is a regularizer
 DESIGNS, RESULT, GENERATION, FAILURE = "sweep.json", "result.json", "generation.json", "failure.json"
+
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True, order=True)
@@ -129,27 +133,27 @@ class Sweep:
 
     def read_outcome(self, run: Run) -> None:
         folder = run.folder(self.folder)
-        if (folder / RESULT).exists():
-            saved = read_record(folder / RESULT)
-            scores = {name: Score(**saved[name]) for name in ("test", "tempered")}
-            self.results[run] = Result(**saved | scores | {"curve": list(map(tuple, saved["curve"]))})
-        if (folder / GENERATION).exists():
-            self.generations[run] = read_record(folder / GENERATION)
-        if (folder / FAILURE).exists():
-            self.failures[run] = Failure(**read_record(folder / FAILURE))
+        if result := read_record(folder / RESULT, Result):
+            self.results[run] = result
+        if generation := read_record(folder / GENERATION, dict[str, Any]):
+            self.generations[run] = generation
+        if failure := read_record(folder / FAILURE, Failure):
+            self.failures[run] = failure
+
+
+@dataclass(frozen=True)
+class _Designs:
+    corpora: dict[str, Design]
 
 
 def read_sweep(folder: Path) -> Sweep:
-    if not (folder / DESIGNS).is_file():
+    if not (saved := read_record(folder / DESIGNS, _Designs)):
         raise UserError(f"{folder} is not a sweep's folder: it has no {DESIGNS}")
-    saved = read_record(folder / DESIGNS)["corpora"]
-    sweep = Sweep(
-        folder,
-        {
-            name: Design(**found | {"settings": Settings(**found["settings"])})
-            for name, found in saved.items()
-        },
-    )
+    return read_outcomes(folder, saved.corpora)
+
+
+def read_outcomes(folder: Path, designs: dict[str, Design]) -> Sweep:
+    sweep = Sweep(folder, designs)
     for corpus, design in sweep.designs.items():
         for method, values in {BASELINE: [0.0], **design.grid}.items():
             for run in (Run(corpus, method, value, seed) for value in values for seed in design.seeds):
@@ -158,7 +162,7 @@ def read_sweep(folder: Path) -> Sweep:
 
 
 def write_designs(folder: Path, designs: Mapping[str, Design]) -> None:
-    write_record(folder / DESIGNS, {"corpora": {name: asdict(found) for name, found in designs.items()}})
+    write_record(folder / DESIGNS, asdict(_Designs(dict(designs))))
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
@@ -166,12 +170,13 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
         scratch.write_text(json.dumps({"format": FORMAT, **record}) + "\n", encoding="utf-8")
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, kind: type[Record]) -> Record | None:
     try:
         record = json.loads(path.read_bytes())
-        version = record.pop("format")
-    except (ValueError, KeyError, AttributeError, TypeError):
-        raise UserError(f"{path} is damaged: restore it, or delete it to have it made again") from None
-    if version > FORMAT:
-        raise UserError(f"{path} has format {version}: upgrade uid_fairseq to read it")
-    return record
+        if (version := record.pop("format")) <= FORMAT:
+            return msgspec.convert(record, kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, AttributeError, TypeError, msgspec.ValidationError) as error:
+        raise UserError(f"{path} is damaged ({error}): restore it, or delete its folder") from None
+    raise UserError(f"{path} has format {version}: upgrade uid_fairseq to read it")

@@ -1,5 +1,7 @@
 """Jobs on a Slurm cluster, through submitit. The nodes need the same files, and no network."""
 
+import contextlib
+import io
 import shutil
 import subprocess
 import time
@@ -81,6 +83,7 @@ class SlurmRunner:
             "time": cluster.minutes,
             "mem": cluster.memory,
             "gres": f"gpu:{cluster.gpus}" if cluster.gpus else None,
+            "setup": None if cluster.gpus else ["export CUDA_VISIBLE_DEVICES="],
             "cpus_per_task": job.threads,
             "signal_delay_s": min(90, cluster.minutes * 15),
             "additional_parameters": {"requeue": True, **cluster.options},
@@ -88,7 +91,8 @@ class SlurmRunner:
         executor = submitit.SlurmExecutor(job.folder / "slurm", max_num_timeout=REQUEUES)
         executor.update_parameters(**{name: value for name, value in parameters.items() if value is not None})
         try:
-            return executor.submit(Requeued(), job).job_id
+            with contextlib.redirect_stderr(io.StringIO()):  # it prints what it then raises
+                return executor.submit(Requeued(), job).job_id
         except submitit.core.utils.FailedJobError as error:
             raise UserError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +11,16 @@ from filelock import FileLock, Timeout
 from uid_fairseq.errors import UserError
 from uid_fairseq.studies.design import Request, design
 from uid_fairseq.studies.job import BEST, Job
-from uid_fairseq.studies.records import BASELINE, DESIGNS, FAILURE, Run, Sweep, read_sweep, write_designs
+from uid_fairseq.studies.records import (
+    BASELINE,
+    DESIGNS,
+    FAILURE,
+    Run,
+    Sweep,
+    read_outcomes,
+    read_sweep,
+    write_designs,
+)
 
 KEEP = "keep"  # a file that saves its run's best checkpoint from deletion
 WEIGHT_BYTES = 4
@@ -79,10 +88,7 @@ class Plan:
 def make_plan(request: Request, folder: Path) -> Plan:
     """Reads the folder, and writes nothing."""
     earlier = read_sweep(folder) if (folder / DESIGNS).exists() else Sweep(folder, {})
-    designs = earlier.designs | design(request, earlier)
-    plan = Plan(request, replace(earlier, designs=designs))
-    for job in plan.jobs():
-        plan.sweep.read_outcome(job.run)
+    plan = Plan(request, read_outcomes(folder, earlier.designs | design(request, earlier)))
     # Tried again, from their last checkpoints: the cause may have been the machine's.
     for run in list(plan.sweep.failures):
         if run.corpus in request.data and run.method in (BASELINE, *request.grid):
@@ -107,49 +113,44 @@ def execute(plan: Plan, runner: Runner) -> Iterator[tuple[list[Job], list[Job]]]
     write_designs(sweep.folder, sweep.designs)
     for job in plan.jobs():
         (job.folder / FAILURE).unlink(missing_ok=True)
+    _delete_spare_checkpoints(plan, {job.run for job in plan.jobs()})
+    # With the samples asked of each, since a run that is chosen later comes back for them.
+    done = {(job.run, job.samples) for job in plan.jobs() if job.run in sweep.results and job.is_done()}
     running: dict[Run, Job] = {}
     try:
         while True:
-            _delete_spare_checkpoints(plan, running)
             for job in plan.jobs():
-                if (
-                    len(running) < runner.width
-                    and job.run not in running | sweep.failures
-                    and not job.is_done()
-                ):
+                taken = (job.run, job.samples) in done or job.run in running or job.run in sweep.failures
+                if len(running) < runner.width and not taken:
                     job.folder.mkdir(parents=True, exist_ok=True)
                     (job.folder / FAILURE).unlink(missing_ok=True)
                     runner.start(job)
                     running[job.run] = job
             if not running:
                 return
-            ended: list[tuple[Job, str]] = []
-            while not ended:
-                yield list(running.values()), []
-                ended = runner.wait()
-            for job, cause in ended:
+            yield list(running.values()), []
+            for job, cause in runner.wait():
                 if not job.has_ended():
                     job.fail(cause)
-                sweep.read_outcome(running.pop(job.run).run)
-            yield list(running.values()), [job for job, _ in ended]
+                del running[job.run]
+                done |= {(job.run, job.samples), (job.run, 0)}
+                sweep.read_outcome(job.run)
+                rivals = {job.run, *sweep.candidates(job.run.corpus, job.run.method)}
+                _delete_spare_checkpoints(plan, rivals - running.keys())
+                yield list(running.values()), [job]
     finally:
         runner.stop()
 
 
-def _delete_spare_checkpoints(plan: Plan, running: dict[Run, Job]) -> None:
+def _delete_spare_checkpoints(plan: Plan, runs: set[Run]) -> None:
     """A beta that has been beaten can never be chosen. One that was chosen once may be in use, and stays."""
     sweep = plan.sweep
-    for run in sweep.results.keys() - running.keys():
+    for run in runs & sweep.results.keys():
         folder = run.folder(sweep.folder)
-        if run.corpus not in plan.request.data:
-            continue
-        if (plan.request.keep_all or plan.is_chosen(run)) and not (folder / KEEP).exists():
+        if plan.request.keep_all or plan.is_chosen(run):
             (folder / KEEP).touch()
         needed = (folder / KEEP).exists() or run.value == sweep.leader(run.corpus, run.method)
-        for file in [
-            *folder.glob("checkpoint*.pt"),
-            *folder.glob("checkpoint*.tmp"),
-            *folder.glob(".partial-*"),
-        ]:
-            if not (needed and file.name == BEST):
-                file.unlink()
+        for pattern in ("checkpoint*.pt", "checkpoint*.tmp", ".partial-*"):
+            for file in folder.glob(pattern):
+                if not (needed and file.name == BEST):
+                    file.unlink()
