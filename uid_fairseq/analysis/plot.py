@@ -1,7 +1,8 @@
 """Surprisal along each sentence, as in the paper's "My boss confirmed (that) we are crazy"."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,36 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def check_plot(path: Path, scoring: Scoring, sentences: int) -> None:
+def check_path(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
         raise UserError(f"--plot takes a file that ends in {', '.join(FORMATS)}, not {path.name}")
     if not path.parent.is_dir():
         raise UserError(f"there is no folder {path.parent} for --plot")
+
+
+def check_plot(path: Path, scoring: Scoring, sentences: int) -> None:
+    check_path(path)
     if scoring.level == "sentence":
         raise UserError("--plot draws words, regions or tokens, not --level sentence")
     if sentences > MAX_SENTENCES:
         raise UserError(f"--plot draws at most {MAX_SENTENCES} sentences: choose the lines to show")
+
+
+@contextmanager
+def saved_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """Yield a figure to draw on, and then write it."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        # Letters that the font lacks would be drawn as boxes. An SVG file keeps them as text.
+        warnings.filterwarnings("ignore" if path.suffix.lower() == ".svg" else "error", "Glyph .* missing")
+        try:
+            with whole_file(path) as scratch:
+                figure.savefig(scratch, dpi=150)
+        except UserWarning:
+            raise UserError(
+                "matplotlib's font lacks some of the text's letters: plot to an .svg file"
+            ) from None
 
 
 def plot(rows: Iterable[Row], scoring: Scoring, path: Path, by_model: bool = False) -> None:
@@ -50,8 +72,7 @@ def plot(rows: Iterable[Row], scoring: Scoring, path: Path, by_model: bool = Fal
             f"--plot draws sentences of at most {MAX_POINTS} {scoring.text_column}s, not {points}"
         )
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        figure = Figure(figsize=(max(6, 1.5 + 0.45 * points), 2.8 * len(panels)), layout="constrained")
+    with saved_figure(path, max(6, 1.5 + 0.45 * points), 2.8 * len(panels)) as figure:
         all_axes = figure.subplots(len(panels), sharey=True, squeeze=False)[:, 0]
         for axes, ((sentence, _), lines) in zip(all_axes, panels.items(), strict=True):
             drawn = []
@@ -66,16 +87,6 @@ def plot(rows: Iterable[Row], scoring: Scoring, path: Path, by_model: bool = Fal
             if by_model:
                 axes.legend(drawn, list(lines), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         all_axes[0].set_ylim(bottom=0)
-
-        # Letters that the font lacks would be drawn as boxes. An SVG file keeps them as text.
-        warnings.filterwarnings("ignore" if path.suffix.lower() == ".svg" else "error", "Glyph .* missing")
-        try:
-            with whole_file(path) as scratch:
-                figure.savefig(scratch, dpi=150)
-        except UserWarning:
-            raise UserError(
-                "matplotlib's font lacks some of the text's letters: plot to an .svg file"
-            ) from None
 
 
 def _label(row: Row, scoring: Scoring) -> str:

@@ -28,7 +28,7 @@ def read_sheet(path: str | Path, column: str, encoding: str = "utf-8") -> Iterat
         # Spreadsheets end rows with empty cells as far as any was ever used.
         while not header[-1]:
             header.pop()
-        text_place = _place(header, column, name)
+        text_place = column_place(header, column, name)
         names = _unique([title or f"column_{number}" for number, title in enumerate(header, 1)])
         reader = csv.reader(
             chain(head[skipped:], file), delimiter=delimiter, skipinitialspace=True, strict=True
@@ -49,10 +49,10 @@ def read_sheet(path: str | Path, column: str, encoding: str = "utf-8") -> Iterat
             ) from error
 
 
-def _find_header(lines: list[str], column: str, name: str) -> tuple[str, int, list[str]]:
-    """The first row that has the column: its delimiter, the lines up to its end, and its cells."""
+def possible_headers(lines: list[str], name: str, delimiters: str) -> list[tuple[str, int, list[str]]]:
+    """Each row under each delimiter, earliest first: the delimiter, the lines up to its end, its cells."""
     found = []
-    for delimiter in DELIMITERS:
+    for delimiter in delimiters:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(delimiter, reader.line_num, [clean(cell) for cell in cells]) for cells in reader]
@@ -61,7 +61,12 @@ def _find_header(lines: list[str], column: str, name: str) -> tuple[str, int, li
         found += [row for row in rows if any(row[2])]
     if not found:
         raise UserError(f"there is no text in {name}")
-    found.sort(key=lambda row: (row[1], -len(row[2])))
+    return sorted(found, key=lambda row: (row[1], -len(row[2])))
+
+
+def _find_header(lines: list[str], column: str, name: str) -> tuple[str, int, list[str]]:
+    """The first row that has the column."""
+    found = possible_headers(lines, name, DELIMITERS)
     for row in found:
         if clean(column).casefold() in (cell.casefold() for cell in row[2]):
             return row
@@ -69,7 +74,7 @@ def _find_header(lines: list[str], column: str, name: str) -> tuple[str, int, li
     raise UserError(f"{name} has no column {column!r}; its first row has: {titles[:200]}")
 
 
-def _place(header: list[str], column: str, name: str) -> int:
+def column_place(header: list[str], column: str, name: str) -> int:
     column = clean(column)
     places = [place for place, title in enumerate(header) if title == column]
     places = places or [place for place, title in enumerate(header) if title.casefold() == column.casefold()]
