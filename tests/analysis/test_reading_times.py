@@ -1,0 +1,344 @@
+import csv
+import gzip
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy.stats import norm
+
+from uid_fairseq.analysis import predictive_power
+from uid_fairseq.analysis.columns import numbers
+from uid_fairseq.analysis.frequency import from_column, from_wordfreq, wordfreq_language
+from uid_fairseq.analysis.passages import score_words
+from uid_fairseq.analysis.reading_table import Layout, read_table
+from uid_fairseq.analysis.reading_times import judge
+from uid_fairseq.errors import UserError
+
+SENTENCES = [
+    "My boss confirmed that we are crazy.",
+    'The well-known doctor said "no" means no!',
+    "Nobody believes they left, sadly.",
+    "She denied that zebras rain.",
+    "A student forgot the price is $5.",
+]
+COLUMNS = ["--surprisal", "good", "noise", "--frequency", "freq"]
+
+
+def experiment(texts=12, sentences=8, seed=0):
+    """Times that rise by 4 ms for each bit of `good`, and by 2 for each of the word before."""
+    rng = np.random.default_rng(seed)
+    rows = [
+        (word, f"story{text}", position)
+        for text in range(1, texts + 1)
+        for position, word in enumerate(" ".join(rng.choice(SENTENCES, sentences)).split(), 1)
+    ]
+    table = pd.DataFrame(rows, columns=["word", "text", "position"])
+    table["freq"], table["good"], table["noise"] = rng.gamma(4, 2, (3, len(table))).round(4)
+    effects = 4 * table.good + 2 * table.good.shift(fill_value=0) + 5 * table.word.str.len()
+    table["time"] = (200 + effects + rng.normal(0, 20, len(table))).round(2)
+    return table
+
+
+@pytest.fixture
+def run(uid_lm, tmp_path):
+    def run(table, *flags, fails=False):
+        table.to_csv(tmp_path / "times.csv", index=False)
+        out = uid_lm("reading-times", "--data", tmp_path / "times.csv", "--json", *flags, fails=fails)
+        return out if fails else json.loads(out)
+
+    return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="times.txt", **layout):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(tmp_path / name, Layout(**layout))
+
+    return read
+
+
+def clustered(y, x, texts):
+    return sm.OLS(y, x).fit(cov_type="cluster", cov_kwds={"groups": texts}, use_t=True)
+
+
+def assert_estimate(found, fit, weights):
+    test = fit.t_test(weights)
+    expected = [test.effect.item(), test.sd.item(), *test.conf_int()[0], test.pvalue.item()]
+    assert list(found.values()) == pytest.approx(expected, rel=1e-6, abs=1e-12)
+
+
+@pytest.mark.parametrize("texts", [4, 23])
+def test_agrees_with_statsmodels(run, texts):
+    table = experiment(texts).drop(index=[9, 70, 72])
+    table.loc[[20, 21], "time"] = np.nan
+    table.loc[30, "time"] = 0
+    table.loc[40, "noise"] = np.nan
+    found = run(table.sample(frac=1, random_state=0), *COLUMNS)
+
+    table["length"] = table.word.str.len()
+    rows = table[["text", "position", "time"]]
+    for lag in range(3):
+        earlier = table.assign(position=table.position + lag).set_index(["text", "position"])
+        rows = rows.join(earlier[["length", "freq", "good", "noise"]].add_suffix(lag), ["text", "position"])
+    rows = rows.dropna()
+    text = rows.text.str[5:].astype(int) - 1
+
+    def design(*names):
+        return sm.add_constant(rows[[f"{name}{lag}" for name in names for lag in range(3)]])
+
+    def held_out(x):
+        parts = []
+        for fold in set(text % 10):
+            held = text % 10 == fold
+            fit = sm.OLS(rows.time[~held], x[~held]).fit()
+            parts.append((rows.time[held] - fit.predict(x[held])).apply(norm(0, fit.scale**0.5).logpdf))
+        return pd.concat(parts)[rows.index]
+
+    gains, ones = {}, np.ones(len(rows))
+    for model in found["models"]:
+        x = design("length", "freq", model["label"])
+        gains[model["label"]] = gain = held_out(x) - held_out(design("length", "freq"))
+        assert_estimate(model["predictive_power"], clustered(gain, ones, text), [1])
+        slopes = [model["slope"], *model["spillover_slopes"], model["total_slope"]]
+        for slope, weights in zip(slopes, [*np.eye(3), np.ones(3)], strict=True):
+            assert_estimate(slope, clustered(rows.time, x, text), [0] * 7 + list(weights))
+        assert model["perplexity"] == pytest.approx(2 ** rows[f"{model['label']}0"].mean())
+    (pair,) = found["differences"]
+    assert_estimate(pair["difference"], clustered(gains["noise"] - gains["good"], ones, text), [1])
+    assert (found["words"], found["texts"], found["folds"]) == (len(rows), texts, min(texts, 10))
+    assert found["words"] + sum(found["words_left_out"].values()) == len(table)
+
+
+def test_finds_a_planted_effect_and_none_in_noise(run):
+    good, noise = run(experiment(), *COLUMNS)["models"]
+    assert good["predictive_power"]["low"] > 0.1
+    assert good["slope"]["value"] == pytest.approx(4, abs=0.6)
+    assert good["total_slope"]["value"] == pytest.approx(6, abs=1)
+    assert noise["predictive_power"]["value"] < 0.005
+
+
+def test_intervals_cover_when_slopes_differ_by_text():
+    rng, texts, covered = np.random.default_rng(0), np.arange(12).repeat(100), 0
+    for _ in range(200):
+        length, surprisal = rng.normal(size=(2, len(texts), 1))
+        times = rng.normal(4, 2, 12)[texts] * surprisal[:, 0] + rng.normal(size=len(texts))
+        slope = predictive_power.slopes(length, surprisal, times, texts)[0]
+        covered += slope.low < 4 < slope.high
+    assert 180 <= covered < 200
+
+
+def test_participants_are_averaged_and_nats_converted(run):
+    table = experiment()
+    expected = run(table, *COLUMNS)["models"][0]["slope"]
+    table["good_nats"] = table.good * math.log(2)
+    readers = pd.concat([table.assign(time=table.time + shift) for shift in (-30, 10, 20, np.nan)])
+    for flags in (["good_nats"], ["u", "--surprisal-unit", "nats"]):
+        found = run(readers.assign(u=readers.good_nats), "--frequency", "freq", "--surprisal", *flags)
+        assert found["models"][0]["slope"] == pytest.approx(expected)
+        assert found["rows_left_out"] == {"no time": len(table)}
+
+
+def test_a_table_that_repeats_each_word_for_each_model(run):
+    table = experiment()
+    both = pd.concat([table.assign(model="a"), table.assign(model="b", good=table.good + 1)])
+    assert "keep one with --where" in run(both, *COLUMNS, fails=True)
+    assert "never 'c'; it has: a, b" in run(both, *COLUMNS, "--where", "model=c", fails=True)
+    for condition in ("model=a", "model!=b"):
+        found = run(both, *COLUMNS, "--where", condition)
+        assert found["models"] == run(table, *COLUMNS)["models"]
+        assert found["rows_left_out"] == {"not chosen by --where": len(table)}
+
+
+WORDS = ["NA", '"Ah,', "null", "None", 'so."', "nan", "007", "it's", "=1+1", "#", "a;b", "é"]
+CLEAN = pd.DataFrame({"word": WORDS, "text": 1, "position": range(1, 13), "time": np.arange(12) * 100.5})
+CSV = CLEAN.to_csv(index=False)
+UNQUOTED = CLEAN.to_csv(index=False, sep="\t", quoting=csv.QUOTE_NONE)
+QUOTED = {"index": False, "quoting": csv.QUOTE_NONNUMERIC}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        UNQUOTED,
+        UNQUOTED.replace("\t", " "),
+        CLEAN[::-1].to_csv(sep="|"),
+        CLEAN.to_csv(sep=";", decimal=",", lineterminator="\r\n").encode("utf-8-sig"),
+        CLEAN.to_csv(decimal=",", **QUOTED),
+        CLEAN.to_csv(sep=" ", doublequote=False, escapechar="\\", **QUOTED),
+        CLEAN.assign(note="two\nlines").to_csv(index=False),
+        "The time of each word\n\n" + CSV.replace("word,text,position,time", "Word,Item,Zone,RT,,") + ",,,\n",
+        gzip.compress(CSV.encode()),
+    ],
+    ids=range(10),
+)
+def test_tables_as_people_save_them(read, content):
+    table = read(content, "times.csv.gz" if content[:2] == b"\x1f\x8b" else "times.csv")
+    assert table.words[["word", "position", "time"]].equals(CLEAN.drop(columns="text"))
+    assert (table.rows, table.rows_left_out) == (12, {})
+
+
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(read):
+    table = read('word\ttext\tposition\ttime\n"Go\t1\t1\t300\non\t1\t2\t310\nhome"\t1\t3\t320\n')
+    assert table.words.word.tolist() == ['"Go', "on", 'home"']
+
+
+def test_rows_that_cannot_be_used_are_counted(read):
+    faults = ",1,13,9\nx,,14,9\nx,1,,9\nx,1,1.5,9\nx,1,15,NA\nx,1,16,slow\nx,1,17,-999\nx,1,18\n"
+    table = read(CSV + faults)
+    assert table.rows_left_out == {
+        "no word": 1,
+        "no text": 1,
+        "no whole number for a position": 2,
+        "a time that is not a number": 1,
+        "no time": 2,
+        "a negative time": 1,
+    }
+    assert table.words.rows.tolist() == [1] * 12 + [0] * 4
+
+
+def test_a_row_of_totals_changes_nothing(run):
+    table = experiment().assign(text=lambda t: t.text.str[5:].astype(int))
+    table.loc[7, "freq"] = np.inf
+    totals = pd.DataFrame([table.drop(index=7).sum()]).assign(word="Total")
+    assert run(pd.concat([table, totals]), *COLUMNS)["models"] == run(table, *COLUMNS)["models"]
+
+
+def test_residual_times_may_be_negative(run):
+    table = experiment()
+    found = run(table.assign(time=table.time - table.time.mean()), *COLUMNS)
+    assert found["models"][0]["slope"] == pytest.approx(run(table, *COLUMNS)["models"][0]["slope"])
+    assert any("not milliseconds" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "expected"),
+    [
+        ("312,5|1,234|1.234,5|1 234|2,5e2", None, [312.5, 1.234, 1234.5, 1234, 250]),
+        ("312,5|1.234", None, [312.5, 1234]),
+        ("312.5|1,234|1,234.5|−3|20 ms", None, [312.5, 1234, 1234.5, -3, 20]),
+        ("312|298.125|1.234", None, [312, 298.125, 1.234]),
+        ("312|1,234", ".", [312, 1234]),
+        ("312|1,234", ",", [312, 1.234]),
+        ("312|1,234", None, None),
+        ("312|1.234", None, None),
+    ],
+)
+def test_decimal_marks(cells, decimal, expected):
+    column = pd.Series(cells.split("|"), dtype="category")
+    if expected:
+        assert numbers(column, "time", decimal)[0].tolist() == expected
+    else:
+        with pytest.raises(UserError, match="--decimal"):
+            numbers(column, "time", decimal)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.rename(columns={"time": "gaze"}), "no column 'time' for --time; it has: word, text,"),
+        (lambda t: pd.concat([t, t[:1].assign(word="Other")]), "'Other' at position 1"),
+        (lambda t: t[t.text.isin(["story1", "story2"])], "in 2 texts"),
+        (lambda t: t[t.position < 6], "36 usable words"),
+        (lambda t: t.assign(position=t.position * 2), "after a gap in the positions"),
+        (lambda t: t.assign(time=t.word), "column 'time' should hold numbers"),
+        (lambda t: t.assign(time=300), "the times do not vary"),
+        (lambda t: t.assign(noise=t.freq), "noise: its surprisal is constant, or follows from"),
+        (lambda t: t.assign(good=-t.good), "log probability"),
+        (lambda t: t[:0], "no rows"),
+    ],
+)
+def test_refusals_name_the_cause(run, change, message):
+    assert message in run(change(experiment()), *COLUMNS, fails=True)
+
+
+def test_flags_that_cannot_work(run, tmp_path):
+    table = experiment()
+    assert "nothing to judge" in run(table, fails=True)
+    assert "overwrite" in run(table, *COLUMNS, "--out", tmp_path / "times.csv", fails=True)
+    assert "COLUMN=VALUE" in run(table, *COLUMNS, "--where", "model", fails=True)
+    assert "four different" in run(table, *COLUMNS, "--time", "position", fails=True)
+    assert "no list for sw" in run(table, "--surprisal", "good", "--lang", "sw", fails=True)
+
+
+def test_counts_are_logged_and_unseen_words_are_the_rarest():
+    assert from_column(np.array([0, 10, 1000.0]), "f").logs.tolist() == [1, 1, 3]
+    assert from_column(np.array([0.1, 0.001]), "f").logs.tolist() == [-1, -3]
+    assert from_column(np.array([4, 20, np.inf]), "f").logs.tolist() == [4, 20, 20]
+    the, capital, zebra, unseen = from_wordfreq(["the", "The,", "zebra", "qzxqzx"], "en").logs
+    assert the == capital > zebra == unseen
+    assert wordfreq_language("Der Hund schläft, und die Katze auch.".split()) == "de"
+
+
+def test_sources_of_frequency(run, word_model):
+    table = experiment()
+    assert run(table, "--surprisal", "good")["frequency"] == "wordfreq's list for en"
+    table["word"] = table.word.where(table.position % 3 == 0, "qzxqzx")
+    assert "give --frequency" in run(table, "--surprisal", "good", fails=True)
+    assert run(table, word_model.path)["frequency"].startswith("the training counts")
+
+
+@pytest.mark.parametrize("fixture", ["word_model", "subword_model"])
+@pytest.mark.parametrize("break_mode", ["none", "eos"])
+def test_long_texts_are_read_sentence_after_sentence(request, fixture, break_mode):
+    model = replace(request.getfixturevalue(fixture), break_mode=break_mode)
+    texts = [SENTENCES * 5, ["She said 東京 is crazy.", *SENTENCES[::-1]]]
+    words = pd.DataFrame(
+        [(i, word) for i, text in enumerate(texts) for word in " ".join(text).split()],
+        columns=["text", "word"],
+    )
+    assert (words.text == 0).sum() > 2 * model.block
+    rows = [row for text in texts for row in model.score(text, running_context=break_mode == "none")]
+    expected = [row["surprisal_bits"] for row in rows]
+    assert score_words(model, words, "en").surprisal_bits.tolist() == pytest.approx(expected, abs=1e-3)
+
+    words.loc[0, "word"] = "My boss"
+    found = score_words(model, words.drop(index=1), "en").surprisal_bits.tolist()
+    assert found == pytest.approx([sum(expected[:2]), *expected[2:]], abs=1e-3)
+
+
+def test_the_surprisal_of_unknown_words_has_no_effect(read, word_model):
+    table = read(experiment().to_csv(index=False), values=["good", "freq"])
+    first = judge(table, [word_model], {"good": "bits"}, "freq")
+    unknown = first.by_word.word.isin(["zebras", "rain."]).to_numpy()
+    assert first.models[0].unknown_share == unknown.mean() > 0
+    assert first.words == len(table.words) - 2 * 12
+    assert first.models[1].slope.value == pytest.approx(4, abs=0.6)
+    table.values["good"] = np.where(unknown, 99, table.values["good"])
+    assert judge(table, [word_model], {"good": "bits"}, "freq").models == first.models
+
+    known = judge(table, [word_model], {}, "freq", known_only=True).by_word
+    near = known.groupby("text", sort=False).unknown.transform(lambda text: text.rolling(3).sum())
+    assert known.fold.notna().equals(near == 0)
+
+
+def test_checkpoints_of_different_tokenizers(uid_lm, word_model, subword_model, tmp_path):
+    table = experiment()
+    table.loc[5, "word"] = "=cmd"
+    table.to_csv(tmp_path / "times.csv", index=False)
+    command = [
+        "reading-times",
+        word_model.path,
+        subword_model.path,
+        "--data",
+        tmp_path / "times.csv",
+        *COLUMNS,
+    ]
+    shown = uid_lm(*command, "--plot", tmp_path / "p.svg", "--out", tmp_path / "w.tsv", "--for-spreadsheet")
+    found = json.loads(uid_lm(*command, "--json"))
+    words = pd.read_csv(tmp_path / "w.tsv", sep="\t")
+    assert words.word.tolist() == table.word.replace("=cmd", "'=cmd").tolist()
+    assert words.groupby("text").fold.nunique().eq(1).all()
+    assert len(found["differences"]) == 6
+    for model in found["models"]:
+        gain, power = words[f"gain_nats:{model['label']}"], model["predictive_power"]["value"]
+        assert (gain.count(), gain.mean()) == (found["words"], pytest.approx(power, abs=1e-6))
+        known = words[f"surprisal_bits:{model['label']}"][gain.notna() & (words.unknown == 0)]
+        assert model["perplexity"] == pytest.approx(2 ** known.mean())
+        assert f"{power:+.4f}" in shown
+        assert model["label"] in (tmp_path / "p.svg").read_text()

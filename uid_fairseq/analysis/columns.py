@@ -1,0 +1,167 @@
+"""Chosen columns of a long table, as R, pandas, a spreadsheet or an experiment's own script saves it."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uid_fairseq.analysis.sheets import DELIMITERS, HEADER_LINES, column_place, possible_headers
+from uid_fairseq.corpora.text import clean, open_text
+from uid_fairseq.errors import UserError
+
+CHUNK_ROWS = 50_000
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "-"}  # in columns of numbers only
+# Numbers that can be read in one way alone, such as 312,5 and 1.234,5, and those that cannot.
+DECIMAL_COMMA = r"(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:e[-+]?\d+)?"
+DECIMAL_POINT = r"(?:\d*|\d{1,3}(?:,\d{3})+)\.\d+(?:e[-+]?\d+)?"
+EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
+
+
+@dataclass(frozen=True)
+class Columns:
+    cells: pd.DataFrame  # cleaned text, as categories, since a word recurs once a participant
+    titles: dict[str, str]  # what the file calls each
+
+
+class _BrokenRowsError(UserError):
+    """The rows do not fit the header under one way of quoting. They may under another."""
+
+
+def read_columns(path: str | Path, wanted: Mapping[str, Sequence[str]], encoding: str = "utf-8") -> Columns:
+    """`wanted` maps each column's flag, as messages show it, to the titles that it may have, best first."""
+    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UserError(f"{path} is a workbook: save the sheet as CSV (UTF-8)")
+    if not Path(path).is_file():
+        raise UserError(f"there is no file at {path}")
+    with open_text(path, encoding) as file:
+        head = list(islice(file, HEADER_LINES))
+    if "\0" in "".join(head):
+        raise UserError(f"{path} has NUL bytes: it is a binary file, or it needs --encoding utf-16")
+
+    def present(header: list[str]) -> dict[str, str]:
+        known = {title.casefold() for title in header}
+        return {
+            flag: title
+            for flag, titles in wanted.items()
+            for title in reversed(titles)
+            if clean(title).casefold() in known
+        }
+
+    rows = possible_headers(head, str(path), DELIMITERS + "|")
+    rows += possible_headers(head, str(path), " ")  # last, since titles have spaces too
+    delimiter, skipped, header = max(rows, key=lambda row: len(present(row[2])))
+    found = present(header)
+    for flag in wanted:
+        if flag not in found:
+            raise UserError(
+                f"{path} has no column {wanted[flag][0]!r} for {flag.split()[0]}; "
+                f"it has: {', '.join(filter(None, header))[:600]}"
+            )
+    while not header[-1]:
+        header.pop()
+    places = {flag: column_place(header, title, str(path)) for flag, title in found.items()}
+
+    # As in CSV; as by R's write.table; and not at all, as in corpora where "Ah, is a word.
+    quotings: list[dict[str, Any]] = [{}, {"escapechar": "\\"}]
+    if '"' not in head[skipped - 1]:
+        quotings[1] = {"quoting": csv.QUOTE_NONE}
+    for quoting in quotings:
+        try:
+            with open_text(path, encoding) as file:
+                lines = islice(file, skipped, None)
+                reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, **quoting)
+                picked = map(itemgetter(*places.values()), _rows(reader, len(header), skipped, str(path)))
+                cells = _categories(picked, list(places))
+        except _BrokenRowsError:
+            if quoting is quotings[-1]:
+                raise
+        else:
+            break
+    if cells.empty:
+        raise UserError(f"{path} has no rows under its header")
+    return Columns(cells, {flag: header[place] for flag, place in places.items()})
+
+
+def _rows(reader: Any, width: int, skipped: int, name: str) -> Iterator[list[str]]:
+    delimiter, line = reader.dialect.delimiter, 0
+    try:
+        for cells in reader:
+            # A cell may have several lines, but not a whole row: two stray marks would have swallowed it.
+            if reader.line_num > line + 1 and any(cell.count(delimiter) >= width - 1 for cell in cells):
+                raise csv.Error("a quotation mark is not closed")
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise csv.Error("it has more cells than the header has names")
+                cells += [""] * (width - len(cells))
+            line = reader.line_num
+            if any(cells):
+                yield cells
+    except csv.Error as error:
+        raise _BrokenRowsError(
+            f"{name}, line {skipped + line + 1} cannot be read ({error}): name every column, and put a cell "
+            f"that holds {delimiter!r} or a quotation mark in double quotes, with its own marks doubled"
+        ) from error
+
+
+def _categories(rows: Iterator[tuple[str, ...]], names: list[str]) -> pd.DataFrame:
+    """Each distinct cell is kept and cleaned once, so a row costs a few bytes."""
+    seen: list[dict[str, int]] = [{} for _ in names]
+    codes = [[np.empty(0, np.int32)] for _ in names]
+    while chunk := list(islice(rows, CHUNK_ROWS)):
+        for cells, known, parts in zip(np.array(chunk, dtype=object).T, seen, codes, strict=True):
+            local, distinct = pd.factorize(cells)
+            parts.append(np.array([known.setdefault(cell, len(known)) for cell in distinct], np.int32)[local])
+    columns = {}
+    for name, known, parts in zip(names, seen, codes, strict=True):
+        merged, cleaned = pd.factorize(np.array([clean(cell) for cell in known], dtype=object))
+        columns[name] = pd.Categorical.from_codes(merged[np.concatenate(parts)], cleaned)
+    return pd.DataFrame(columns)
+
+
+def numbers(cells: pd.Series, title: str, decimal: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A column's values, with NaN for a cell that has none, and which cells hold something else."""
+    cells = cells.cat.remove_unused_categories()
+    written = cells.cat.categories
+    # Spaces and apostrophes can only group thousands.
+    texts = pd.Series(written, dtype="string[pyarrow]").str.lower().str.replace("−", "-")
+    texts = texts.str.replace(r"(\d)[ '’](\d{3})", r"\1\2", regex=True).str.replace(" ?ms$", "", regex=True)
+    unsigned = texts.str.lstrip("+-")
+    either, comma, point = (
+        unsigned.str.match(f"(?:{pattern})$").to_numpy(bool)
+        for pattern in (EITHER, DECIMAL_COMMA, DECIMAL_POINT)
+    )
+    if either.any():
+        marks = {mark for mark, fits in ((",", comma), (".", point)) if (fits & ~either).any()}
+        decimal = decimal or _decimal_mark(marks, unsigned, either, title)
+        comma = np.where(either, decimal == ",", comma)
+        point = np.where(either, decimal == ".", point)
+    texts = texts.mask(point, texts.str.replace(",", ""))
+    texts = texts.mask(comma, texts.str.replace(".", "").str.replace(",", "."))
+    values = pd.to_numeric(texts.astype(object), errors="coerce").to_numpy(float)
+    garbled = np.isnan(values) & ~texts.isin(MISSING).to_numpy(bool)
+    values, wrong = values[cells.cat.codes], garbled[cells.cat.codes]
+    if np.isnan(values).sum() == len(values) or wrong.sum() > np.isfinite(values).sum():
+        example = written[garbled.argmax()]
+        raise UserError(f"column {title!r} should hold numbers, but its cells are like {example[:40]!r}")
+    return values, wrong
+
+
+def _decimal_mark(marks: set[str], unsigned: pd.Series, either: np.ndarray, title: str) -> str:
+    """What 1,234 or 1.234 means, by the marks of the column's other numbers."""
+    if len(marks) == 1:
+        return marks.pop()
+    doubtful = unsigned[either]
+    # 312 beside 1.234 suggests thousands. Beside 298.125 it does not.
+    thousands = unsigned.str.match(r"\d{3}$").any() and doubtful.str.match(r"\d\d?\.").all()
+    if not marks and not thousands and not doubtful.str.contains(",").any():
+        return "."
+    raise UserError(
+        f"in column {title!r}, the mark in {doubtful.iloc[0]} may stand for decimals or for thousands: "
+        "give --decimal , or --decimal ."
+    )

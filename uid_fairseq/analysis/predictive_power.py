@@ -1,0 +1,82 @@
+"""How much surprisal adds to a regression of reading times (Wilcox et al. 2023).
+
+Words of one text are not independent, so every standard error is clustered by text, and every interval is
+Student's, with one degree of freedom fewer than there are texts.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from uid_fairseq.errors import UserError
+
+SPILLOVER = 2  # the words before a word that also predict its time
+FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    standard_error: float
+    low: float  # of the 95% interval
+    high: float
+    p_value: float  # two-sided, against zero
+
+
+def with_spillover(values: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """A row for each of these words: its own values, then those of each word before it."""
+    return np.column_stack([values[words - lag] for lag in range(SPILLOVER + 1)])
+
+
+def deal_folds(texts: np.ndarray) -> np.ndarray:
+    """`texts` numbers each word's text from 0. They are dealt in turn, and so each lies in one fold."""
+    return texts % FOLDS
+
+
+def held_out_log_likelihood(predictors: np.ndarray, times: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Of each time, in nats, under the line and the variance that were fitted on the other folds."""
+    design, found = _design(predictors), np.empty(len(times))
+    for fold in np.unique(folds):
+        held = folds == fold
+        coefficients, _, rank, _ = np.linalg.lstsq(design[~held], times[~held], rcond=None)
+        squares = (times - design @ coefficients) ** 2
+        variance = squares[~held].sum() / ((~held).sum() - rank)
+        if variance <= 1e-20 * (times**2).mean():
+            raise UserError("the times do not vary, or are a copy of a predictor: check --time")
+        found[held] = -0.5 * (np.log(2 * np.pi * variance) + squares[held] / variance)
+    return found
+
+
+def mean(values: np.ndarray, texts: np.ndarray) -> Estimate:
+    return _estimate(values.mean(), (values - values.mean()) / len(values), texts, parameters=1)
+
+
+def slopes(
+    baseline: np.ndarray, surprisal: np.ndarray, times: np.ndarray, texts: np.ndarray
+) -> list[Estimate]:
+    """From one fit to all words: the slope for each column of `surprisal`, and last their sum."""
+    design, lags = _design(np.hstack([baseline, surprisal])), surprisal.shape[1]
+    rank = np.linalg.matrix_rank(design)
+    if rank < np.linalg.matrix_rank(design[:, :-lags]) + lags:
+        raise UserError("its surprisal is constant, or follows from length and frequency")
+    inverse = np.linalg.pinv(design, rcond=np.finfo(float).eps * len(design))  # (parameters, words)
+    residuals = times - design @ (inverse @ times)
+    return [
+        _estimate(weights @ times, weights * residuals, texts, rank)
+        for weights in (*inverse[-lags:], inverse[-lags:].sum(0))
+    ]
+
+
+def _design(predictors: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(predictors)), predictors - predictors.mean(0)])
+
+
+def _estimate(value: float, influence: np.ndarray, texts: np.ndarray, parameters: int) -> Estimate:
+    """The sandwich estimator, with the small-sample factor of Stata and statsmodels."""
+    by_text = np.bincount(texts, influence)
+    words, freedom = len(texts), len(by_text) - 1
+    error = np.sqrt((by_text**2).sum() * len(by_text) / freedom * (words - 1) / (words - parameters))
+    margin = error * stdtrit(freedom, 0.975)
+    p_value = 2 * stdtr(freedom, -abs(value) / error) if error else value == 0
+    return Estimate(*map(float, (value, error, value - margin, value + margin, p_value)))

@@ -1,0 +1,31 @@
+"""Predictive power against perplexity."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from uid_fairseq.analysis.plot import saved_figure
+from uid_fairseq.analysis.reading_times import Judged
+
+MARKERS = "osD^vP*"  # seven, beside ten colours, tell seventy models apart
+
+
+def plot(models: Sequence[Judged], path: Path) -> None:
+    with saved_figure(path, 7.5, max(4, 0.25 * len(models))) as figure:
+        axes = figure.subplots()
+        axes.axhline(0, color="grey", linewidth=0.8)
+        drawn = []
+        for i, model in enumerate(models):
+            power, marker = model.predictive_power, MARKERS[i % len(MARKERS)]
+            drawn.append(axes.errorbar(model.perplexity, power.value, power.high - power.value, fmt=marker))
+        axes.set(xlabel="perplexity per word", ylabel="predictive power (nats a word)")
+        axes.set_title("with 95% intervals", loc="left", fontsize="medium")
+        perplexities = [model.perplexity for model in models]
+        if max(perplexities) > 5 * min(perplexities):
+            axes.set_xscale("log")
+            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.margins(x=0.1)
+        names = [model.label for model in models]
+        axes.legend(drawn, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
