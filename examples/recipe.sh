@@ -59,7 +59,6 @@ choose_settings() {
     say "Training on 200,000 words from all over the corpus, with 25,000 each for dev and test (see MAX_WORDS)."
   fi
   OUT=${OUT:-runs/$name-$PRESET}
-  case $OUT in *[:,]*) fail "fairseq cannot read a path with a colon or a comma: set OUT to another folder" ;; esac
   data=$OUT/data
 
   preset=$(uid-lm preset "$PRESET" --lines)
@@ -76,6 +75,16 @@ choose_settings() {
   local block
   block=$(printf '%s\n' "$preset" "$@" | tr '=' '\n' | grep -A 1 -x -e --tokens-per-sample | tail -n 1)
   window=${window:-$((block * 400 / 512))}
+}
+
+claim_folder() {
+  case $OUT in *[:,]*) fail "fairseq cannot read a path with a colon or a comma: set OUT to another folder" ;; esac
+  mkdir -p "$OUT"
+  exec 9>"$OUT/.lock"
+  # macOS has no flock command.
+  case $("$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX | fcntl.LOCK_NB)' 2>&1) in
+  *BlockingIOError*) fail "another recipe is running in $OUT" ;;
+  esac
 }
 
 # Stop if a step was begun with other settings than it has now, and else note them.
@@ -130,7 +139,7 @@ show_progress() {
   done
 }
 
-train_and_evaluate() {
+train() {
   local model=$OUT/$1
   say "== Training $1"
   shift
@@ -148,7 +157,11 @@ train_and_evaluate() {
       tee -a "$model/train.log" | show_progress || fail_with_log fairseq-train "$model/train.log"
     touch "$model/train.done"
   fi
+}
 
+train_and_evaluate() {
+  train "$@"
+  local model=$OUT/$1
   local log=$model/test-context-$window.log
   local evaluate=(fairseq-eval-lm "$data" --user-dir "$user_dir" --task uid_language_modeling
     --path "$model/checkpoint_best.pt")
@@ -167,12 +180,7 @@ recipe() {
   regularizers=$(echo "${REGULARIZERS:-variance local_consistency}" | tr , ' ')
   check_settings "$@"
   choose_settings "$@"
-  mkdir -p "$OUT"
-  exec 9>"$OUT/.lock"
-  # macOS has no flock command.
-  case $("$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX | fcntl.LOCK_NB)' 2>&1) in
-  *BlockingIOError*) fail "another recipe is running in $OUT" ;;
-  esac
+  claim_folder
   prepare
   preprocess
 

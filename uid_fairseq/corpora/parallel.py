@@ -1,0 +1,164 @@
+"""Parallel text for examples/translation.sh: from two files to subwords, and from translations back."""
+
+import hashlib
+import heapq
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from uid_fairseq.corpora.runs import Run, divide
+from uid_fairseq.corpora.sources import SPLITS
+from uid_fairseq.corpora.subwords import MIN_PIECES, train_subwords
+from uid_fairseq.corpora.text import MAX_LINE_LENGTH, clean, open_text
+from uid_fairseq.corpora.tokenizers import TOKENIZER_FILE, SentencePieces, from_name
+from uid_fairseq.errors import UserError
+
+SIDES = ("src", "tgt")
+REFERENCES_FILE = "test.ref"
+MAX_HELD_OUT = 2000  # pairs, for each of dev and test
+MIN_SENTENCES = 10
+MAX_PIECES = 250  # on either side of a pair to train or validate on
+MAX_DEFAULT_SUBWORDS = 32_000
+TAG = re.compile(r"</?[A-Za-z][^<>]*>")  # such as EuroParl's <P>, which any model would get right
+LINE_ENDS = "a line ends at LF or CRLF, and a lone CR is a space"
+
+
+@dataclass(frozen=True)
+class ParallelCorpus:
+    pairs: dict[str, int]  # in each split
+    dropped: dict[str, int]  # pairs, for each reason
+    subwords: int
+
+
+def prepare_parallel(
+    source: Path, target: Path, folder: Path, subwords: int | None = None, encoding: str = "utf-8"
+) -> ParallelCorpus:
+    """Write each split's two sides as subwords, their dict.txt and tokenizer, and the test's references."""
+    if subwords is not None and subwords < MIN_PIECES:
+        raise UserError(f"--subwords must be at least {MIN_PIECES}: 256 of them are the bytes")
+    dropped: Counter[str] = Counter()
+    splits = _choose_held_out(source, target, encoding)
+    with TemporaryDirectory(dir=folder) as scratch:
+        texts = {split: Path(scratch, split) for split in SPLITS}  # a pair's sides take a line each
+        with ExitStack() as stack:
+            files = {split: stack.enter_context(path.open("wb")) for split, path in texts.items()}
+            references = stack.enter_context((folder / REFERENCES_FILE).open("wb"))
+            written = set()
+            for (left, right), reference in _pairs(source, target, encoding, dropped):
+                split = splits.get(left, "train")
+                if left in written:
+                    dropped["that repeat a source sentence of dev or test"] += 1
+                    continue
+                files[split].write(f"{left}\n{right}\n".encode())
+                if split != "train":
+                    written.add(left)
+                if split == "test":
+                    references.write(f"{reference}\n".encode())
+
+        train = Run(texts["train"], 0, texts["train"].stat().st_size)
+        subwords = subwords or max(MIN_PIECES, min(MAX_DEFAULT_SUBWORDS, 2 * math.isqrt(train.size)))
+        tokenizer = train_subwords(divide(train), subwords)
+        pieces: Counter[str] = Counter()
+        pairs = {split: _write_split(texts[split], tokenizer, folder, pieces, dropped) for split in SPLITS}
+
+    (folder / TOKENIZER_FILE).write_bytes(tokenizer.to_bytes())
+    # Every piece, since the test may need bytes that training did not.
+    entries = "".join(f"{piece} {pieces[piece]}\n" for piece in tokenizer.pieces())
+    (folder / "dict.txt").write_bytes(entries.encode())
+    return ParallelCorpus(pairs, dict(dropped), subwords)
+
+
+def translations(log: Path, folder: Path) -> list[str]:
+    """The hypotheses in fairseq-generate's output, as plain text and in the order of the references."""
+    tokenizer = from_name(folder)
+    found = re.findall(r"(?m)^H-(\d+)\t\S+\t(.*)$", log.read_text(encoding="utf-8"))
+    hypotheses = {int(number): pieces.split() for number, pieces in found}
+    expected = (folder / REFERENCES_FILE).read_bytes().count(b"\n")
+    if len(hypotheses) != expected:
+        raise UserError(f"{log} translates {len(hypotheses):,} of the {expected:,} test sentences")
+    # Cleaning keeps a hypothesis on one line, even if its bytes spell a line break.
+    return [clean(tokenizer.decode(hypotheses[number])) for number in range(expected)]
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    """Unlike `read_lines`, only LF ends a line: a stray CR on one side would shift every later pair."""
+    line, number = "", 1
+    with open_text(path, encoding) as file:
+        for part in iter(lambda: file.readline(MAX_LINE_LENGTH + 2), ""):
+            line += part
+            if "\0" in part:
+                raise UserError(f"{path}, line {number} has a NUL byte: it needs another --encoding")
+            if len(line.removesuffix("\n").removesuffix("\r")) > MAX_LINE_LENGTH:
+                raise UserError(f"{path}, line {number} is over {MAX_LINE_LENGTH:,} characters ({LINE_ENDS})")
+            if line.endswith("\n"):
+                yield line.rstrip("\r\n")
+                line, number = "", number + 1
+    if line:
+        yield line.rstrip("\r")
+
+
+def _pairs(
+    source: Path, target: Path, encoding: str, dropped: Counter[str]
+) -> Iterator[tuple[tuple[str, str], str]]:
+    """Each clean pair of sentences, and its target as typed."""
+    sources = targets = 0
+    for left, right in zip_longest(_lines(source, encoding), _lines(target, encoding)):
+        sources, targets = sources + (left is not None), targets + (right is not None)
+        pair = clean(left or ""), clean(right or "")
+        if not all(pair):
+            dropped["with an empty side"] += 1
+        elif any(map(TAG.fullmatch, pair)):
+            dropped["with a side that is only a markup tag"] += 1
+        else:
+            yield pair, unicodedata.normalize("NFC", right.lstrip("\ufeff"))
+    if sources != targets:
+        raise UserError(
+            f"{source} has {sources:,} lines and {target} has {targets:,}, "
+            f"so they are not aligned ({LINE_ENDS})"
+        )
+
+
+def _choose_held_out(source: Path, target: Path, encoding: str) -> dict[str, str]:
+    """The split of each held-out source sentence: those with the greatest hashes, wherever they stand."""
+    greatest: list[tuple[bytes, str]] = []
+    members: set[str] = set()
+    for (sentence, _), _ in _pairs(source, target, encoding, Counter()):
+        if sentence not in members:
+            members.add(sentence)
+            heapq.heappush(greatest, (hashlib.sha256(sentence.encode()).digest(), sentence))
+            if len(greatest) > 10 * MAX_HELD_OUT:
+                members.remove(heapq.heappop(greatest)[1])
+    if len(greatest) < MIN_SENTENCES:
+        raise UserError(
+            f"{source} and {target} have {len(greatest)} distinct pairs, "
+            f"and a split needs {MIN_SENTENCES} ({LINE_ENDS})"
+        )
+    held_out = heapq.nlargest(len(greatest) // 10 * 2, greatest)
+    return {sentence: ("test", "valid")[rank % 2] for rank, (_, sentence) in enumerate(held_out)}
+
+
+def _write_split(
+    text: Path, tokenizer: SentencePieces, folder: Path, pieces: Counter[str], dropped: Counter[str]
+) -> int:
+    split, kept = text.name, 0
+    source, target = (folder / f"{split}.{side}" for side in SIDES)
+    with text.open("rb") as lines, source.open("wb") as left, target.open("wb") as right:
+        for pair in zip(lines, lines, strict=True):
+            sides = [tokenizer.encode_clean(side.decode().rstrip("\n")) for side in pair]
+            if split != "test" and max(map(len, sides)) > MAX_PIECES:
+                dropped[f"of over {MAX_PIECES} subwords, from {split}"] += 1
+                continue
+            kept += 1
+            for file, side in zip((left, right), sides, strict=True):
+                file.write(f"{' '.join(side)}\n".encode())
+                pieces.update(side if split == "train" else ())
+    if not kept:
+        raise UserError(f"every pair of {split} has over {MAX_PIECES} subwords: give one sentence a line")
+    return kept
