@@ -41,16 +41,20 @@ check_settings() {
   done
 }
 
+has_gpu() { [[ $(uid-lm preset paper) == *--distributed-world-size* ]]; } # which is there once a GPU is
+
+choose_preset() {
+  [ -z "${PRESET:-}" ] || return 0
+  PRESET=paper
+  if ! has_gpu; then
+    PRESET=small
+    say "There is no GPU, and on a CPU the paper's size would take months: using PRESET=small."
+  fi
+}
+
 choose_settings() {
   local word preset
-  if [ -z "${PRESET:-}" ]; then
-    PRESET=paper
-    preset=$(uid-lm preset paper)
-    if [[ $preset != *--distributed-world-size* ]]; then # which is there once a GPU is
-      PRESET=small
-      say "There is no GPU, and on a CPU the paper's size would take months: using PRESET=small."
-    fi
-  fi
+  choose_preset
   if [ -n "${TEXT:-}" ]; then
     name=$name-$(basename "$TEXT" | tr -c 'A-Za-z0-9._\n-' _)
     corpus=("$TEXT")
@@ -68,7 +72,8 @@ choose_settings() {
   # What is pinned leaves out the machine's part, so that a run can go on with other cards or paths.
   portable_preset=$(CUDA_VISIBLE_DEVICES='' uid-lm preset "$PRESET" --lines | sed 1,2d)
   train_flags=(--log-format simple --log-interval 1000)
-  if [ "$PRESET" = paper ] && [ -n "${updates:-}" ]; then train_flags+=(--max-update "$updates"); fi
+  [ "$PRESET" = paper ] || updates=
+  if [ -n "${updates:-}" ]; then train_flags+=(--max-update "$updates"); fi
   train_flags+=("$@")
 
   # The authors test with 400 of a block's 512 tokens as context. Other blocks keep that share.
@@ -102,7 +107,11 @@ pin_settings() {
 prepare() {
   say "" "== Preparing the text"
   local flags=(--lang "${TEXT_LANG:-$language}") extra
-  if [ -n "${SUBWORDS:-}" ]; then flags+=(--subwords "$SUBWORDS"); fi
+  if [ -n "${VOCABULARY:-}" ]; then
+    flags+=(--tokenizer "$VOCABULARY")
+  elif [ -n "${SUBWORDS:-}" ]; then
+    flags+=(--subwords "$SUBWORDS")
+  fi
   if [ -n "${MAX_WORDS:-}" ]; then flags+=(--max-words "$MAX_WORDS"); fi
   if [ "$PRESET" != paper ] && [ -z "${TEXT:-}" ]; then flags+=(--max-eval-words 25000); fi
   for extra in ${PREPARE_FLAGS:-}; do flags+=("$extra"); done
@@ -111,8 +120,10 @@ prepare() {
 }
 
 preprocess() {
-  local flags=(--nwordssrc "${vocabulary:-64000}")
-  if [ -e "$data/pieces.txt" ]; then
+  local flags=(--nwordssrc "${vocabulary:-64000}") borrowed=''
+  if [ -n "${VOCABULARY:-}" ]; then
+    flags=(--srcdict "$VOCABULARY/dict.txt") borrowed=$(cksum <"$VOCABULARY/dict.txt")
+  elif [ -e "$data/pieces.txt" ]; then
     flags=(--srcdict "$data/pieces.txt")
   elif [ "$PRESET" != paper ] || [ -n "${TEXT:-}${MAX_WORDS:-}" ]; then
     # A small text never fills the vocabulary, and a model that has never seen <unk> cannot predict it.
@@ -120,7 +131,7 @@ preprocess() {
   fi
   local finished=$data/preprocess.done
   [ -e "$finished" ] || rm -f "$data/dict.txt" "$data/preprocess.settings"
-  pin_settings "$data/preprocess.settings" "${flags[@]##*/}"
+  pin_settings "$data/preprocess.settings" "${flags[@]##*/}" ${borrowed:+"$borrowed"}
   [ -e "$finished" ] && return
 
   fairseq-preprocess --only-source "${flags[@]}" --destdir "$data" --workers "$(getconf _NPROCESSORS_ONLN)" \
@@ -183,6 +194,10 @@ recipe() {
   claim_folder
   prepare
   preprocess
+  if [ -n "${DATA_ONLY:-}" ]; then # for a study, which trains for as many updates
+    echo "${updates:-none}"
+    return
+  fi
 
   local regularizer checkpoints=() commands=()
   train_and_evaluate baseline --uid-beta 0

@@ -8,7 +8,7 @@ export PYTHONUTF8=1 # translations may be of any script, whatever the locale
 choose_model() {
   if [ -z "${PRESET:-}" ]; then
     PRESET=base
-    if [[ $(uid-lm preset paper) != *--distributed-world-size* ]]; then # which is there once a GPU is
+    if ! has_gpu; then
       PRESET=small
       say "There is no GPU: using PRESET=small."
     fi

@@ -19,6 +19,7 @@ from pyarrow import parquet
 from tiny_fairseq import weights
 
 from uid_fairseq.corpora.named import CORPORA, EUROPARL_URL, Europarl
+from uid_fairseq.studies.records import read_sweep
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TINY = "--decoder-layers 1 --tokens-per-sample 32 --max-tokens 512 --update-freq 1 --num-workers 0".split()
@@ -185,3 +186,36 @@ def test_two_recipes_cannot_share_a_folder(folder):
     with (folder / "out/.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "another recipe" in run(folder, "languages/sw", PRESET="small", status=1)
+
+
+def test_the_studies_share_their_models_and_keep_the_papers_settings(folder):
+    for corpus in ("europarl-en", "wikipedia-sw"):
+        supply(corpus, folder)
+    flags = ["--regularizers", "variance", "--betas", 0.03, "--seeds", 1, "--context-window", 8, "--", *TINY]
+    flags += ["--max-epoch", 1, "--decoder-ffn-embed-dim", 16]
+    run(folder, "studies/languages", *flags, PRESET="paper", LANGUAGES="en sw")
+    sweep = read_sweep(folder / "out/languages")
+    limits = {corpus: design.settings.flags[:2] for corpus, design in sweep.designs.items()}
+    assert limits == {"en": ["--max-update", "80000"], "sw": ["--max-update", "40000"]}
+    assert len(sweep.results) == 4
+    assert (folder / "out/languages/figures/perplexity.pdf").exists()
+
+    run(folder, "studies/generation", "--samples", 10, *flags, PRESET="paper")
+    sampled = read_sweep(folder / "out/languages")
+    assert sampled.results == sweep.results
+    assert [run.corpus for run in sampled.generations] == ["en", "en"]
+    assert "13 of 13 runs are left" in run(folder, "studies/beta-curve", "--dry-run", PRESET="paper")
+
+
+def test_every_size_has_one_vocabulary_and_one_test_set(folder):
+    (folder / "en.txt").write_text("\n".join(sentences()), encoding="utf-8")
+    settings = {"TEXTS": folder, "SIZES": "200 800", "PRESET": "small", "WMT06": ""}
+    output = run(folder, "studies/data-size", "--dry-run", **settings)
+    assert "en-200/label_smoothing-0.05-seed1" in output
+    small, large = (folder / f"out/corpora/en-{size}/data" for size in (200, 800))
+    for file in ("dict.txt", "valid.bin", "test.bin"):
+        assert (small / file).read_bytes() == (large / file).read_bytes()
+    assert 3 * (small / "train.bin").stat().st_size < (large / "train.bin").stat().st_size
+    assert "other settings or data" in run(
+        folder, "studies/data-size", status=1, **settings | {"SIZES": "200 400"}
+    )
