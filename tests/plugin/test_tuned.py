@@ -66,3 +66,20 @@ def test_the_rate_falls_to_zero_and_stock_fairseq_refuses_the_model(data, tmp_pa
 
     output = finish(start("fairseq-eval-lm", data, "--path", checkpoint, "--tokens-per-sample", 16), status=1)
     assert "in build_model" in output
+
+
+def test_a_long_epoch_gets_the_weight_decay_of_a_short_one(data, tmp_path, monkeypatch):
+    decays, step = [], Trainer.train_step
+
+    def recording_step(trainer, samples):
+        decays.append({group["weight_decay"] for group in trainer.optimizer.param_groups})
+        return step(trainer, samples)
+
+    monkeypatch.setattr(Trainer, "train_step", recording_step)
+    flags = [*TUNED, "--weight-decay", 0.3, "--weight-decay-updates", 2]
+    for epochs in (2, 3):  # the second resumes
+        train(data, tmp_path, *flags, "--max-epoch", epochs)
+    epoch = len(decays) // 3
+    shares = [1, *(2 / update for update in range(2, epoch + 1)), *[2 / epoch] * (2 * epoch)]
+    assert epoch > 3
+    assert [decay for (decay,) in decays] == pytest.approx([0.3 * share for share in shares])

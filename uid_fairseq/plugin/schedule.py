@@ -13,6 +13,9 @@ from uid_fairseq.errors import UserError
 @dataclass
 class LinearScheduleConfig(FairseqDataclass):
     warmup_updates: int = field(default=0, metadata={"help": "raise the learning rate over so many updates"})
+    weight_decay_updates: int = field(
+        default=0, metadata={"help": "in a longer epoch, spread the weight decay of so many updates over it"}
+    )
     lr: Any = II("optimization.lr")
     max_epoch: int = II("optimization.max_epoch")
 
@@ -29,6 +32,8 @@ class LinearSchedule(FairseqLRScheduler):
         if cfg.max_epoch < 1:
             raise UserError("--lr-scheduler uid_linear needs --max-epoch")
         self.updates = 0
+        self.decayed = getattr(optimizer, "fp32_optimizer", optimizer)  # --fp16's wrapper hides some groups
+        self.weight_decays = [group.get("weight_decay", 0) for group in self.decayed.param_groups]
         self.first_epoch = self.epoch_updates = 0  # until they are known
 
     def step_begin_epoch(self, epoch: int) -> None:
@@ -43,6 +48,11 @@ class LinearSchedule(FairseqLRScheduler):
         if decaying > 0:
             share *= max(0, decaying + self.epoch_updates - num_updates) / decaying
         self.optimizer.set_lr(share * self.cfg.lr[0])
+        if self.cfg.weight_decay_updates > 0:
+            # At the rate that suits a small text, a large one's start is forgotten before its end.
+            scale = min(1, self.cfg.weight_decay_updates / (self.epoch_updates or num_updates + 1))
+            for group, decay in zip(self.decayed.param_groups, self.weight_decays, strict=True):
+                group["weight_decay"] = scale * decay
         return self.optimizer.get_lr()
 
     def state_dict(self) -> dict[str, int]:
