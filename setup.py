@@ -27,6 +27,8 @@ setup(
         "pandas",
         "pooch",
         "pyarrow<26",  # later ones cannot be imported under NumPy 1
+        "regex",
+        "sacrebleu>=2",
         "sacremoses>=0.2",
         "safetensors",
         "scipy",
@@ -37,6 +39,7 @@ setup(
         "tokenizers",
         "torch>=2.10",
         "tqdm",
+        "wordfreq>=3",
         "wrapt",
         "xopen>=2.1",
     ],

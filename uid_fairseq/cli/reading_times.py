@@ -12,8 +12,7 @@ from uid_fairseq.analysis.reading_table import USUAL_TITLES, Layout, ReadingTabl
 from uid_fairseq.analysis.reading_times import Judgement, judge
 from uid_fairseq.analysis.scoring import PER_NAT
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
-from uid_fairseq.cli.output import destination, table
-from uid_fairseq.cli.score import _write_tsv
+from uid_fairseq.cli.output import destination, table, write_tsv
 from uid_fairseq.errors import UserError
 
 ROLES = {"word": "word", "text": "text's name", "position": "place in the text", "time": "reading time in ms"}
@@ -72,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
             plot(found.models, args.plot)
         if args.out:
             cells = found.by_word.astype(object).where(found.by_word.notna(), None)
-            _write_tsv(cells.to_dict("records"), file, args.for_spreadsheet)
+            write_tsv(cells.to_dict("records"), file, args.for_spreadsheet)
 
     notes = list(_notes(readings, models, units))
     if args.json:

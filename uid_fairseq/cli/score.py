@@ -1,25 +1,22 @@
 """`uid-lm score`."""
 
 import argparse
-import csv
 import json
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from uid_fairseq.analysis.scoring import LEVELS, MAX_LINE_LENGTH, PER_NAT, Row, Scoring
 from uid_fairseq.analysis.sheets import Item, read_sheet
 from uid_fairseq.analysis.table import score_table
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
-from uid_fairseq.cli.output import destination
+from uid_fairseq.cli.output import destination, write_tsv
 from uid_fairseq.corpora.text import display_name, read_lines
 from uid_fairseq.errors import UserError
 
 SHEET_SUFFIXES = {".csv", ".tsv"}
 WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}
-FORMULA = re.compile(r"(?![-+]?[\d.,]+$)\s*[-+=@]")  # as a spreadsheet sees it; a signed number is none
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
         if args.json:
             _write_json(rows, file)
         else:
-            _write_tsv(rows, file, args.for_spreadsheet)
+            write_tsv(rows, file, args.for_spreadsheet)
 
 
 def _items(source: str, args: argparse.Namespace) -> Iterator[Item]:
@@ -119,16 +116,3 @@ def _write_json(rows: Iterable[Row], file: TextIO) -> None:
     for number, row in enumerate(rows):
         file.write((",\n" if number else "[\n") + json.dumps(row, ensure_ascii=False))
     file.write("\n]\n")
-
-
-def _write_tsv(rows: Iterable[Row], file: TextIO, for_spreadsheet: bool) -> None:
-    def cell(value: Any) -> Any:
-        if isinstance(value, float):
-            return f"{value:.6f}"
-        return f"'{value}" if for_spreadsheet and isinstance(value, str) and FORMULA.match(value) else value
-
-    writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-    for number, row in enumerate(rows):
-        if not number:
-            writer.writerow(map(cell, row))
-        writer.writerow(map(cell, row.values()))

@@ -9,6 +9,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from uid_fairseq.spreadsheets import defused
+
 Record = dict[str, Any]
 
 LATEX = str.maketrans(
@@ -78,10 +80,7 @@ def one_line(text: str) -> str:
 
 def as_csv(table: Table) -> str:
     def cell(value: Any) -> Any:
-        if isinstance(value, list):
-            value = " ".join(map(str, value))
-        formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        return f"'{value}" if formula else value
+        return defused(" ".join(map(str, value)) if isinstance(value, list) else value)
 
     file = io.StringIO()
     writer = csv.writer(file)

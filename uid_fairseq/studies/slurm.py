@@ -28,7 +28,7 @@ class Cluster:
     minutes: int
     gpus: int
     memory: str | None
-    options: Mapping[str, str] = field(default_factory=dict)  # further ones for sbatch
+    options: Mapping[str, str | bool] = field(default_factory=dict)  # further ones for sbatch
 
 
 class Requeued(submitit.helpers.Checkpointable):
