@@ -10,12 +10,12 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import norm
 
-from uid_fairseq.analysis import predictive_power
-from uid_fairseq.analysis.columns import numbers
-from uid_fairseq.analysis.frequency import from_column, from_wordfreq, wordfreq_language
-from uid_fairseq.analysis.passages import score_words
-from uid_fairseq.analysis.reading_table import Layout, read_table
-from uid_fairseq.analysis.reading_times import judge
+from uid_fairseq.analysis.reading_times import predictive_power
+from uid_fairseq.analysis.reading_times.frequency import from_column, from_wordfreq, wordfreq_language
+from uid_fairseq.analysis.reading_times.judging import judge
+from uid_fairseq.analysis.reading_times.numerals import numbers
+from uid_fairseq.analysis.reading_times.passages import score_words
+from uid_fairseq.analysis.reading_times.table import Layout, read_table
 from uid_fairseq.errors import UserError
 
 SENTENCES = [

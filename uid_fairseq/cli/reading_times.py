@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from uid_fairseq.analysis import Model
-from uid_fairseq.analysis.predictive_power import Estimate
-from uid_fairseq.analysis.reading_table import USUAL_TITLES, Layout, ReadingTable, listed, read_table
-from uid_fairseq.analysis.reading_times import Judgement, judge
+from uid_fairseq.analysis.reading_times.judging import Judgement, judge
+from uid_fairseq.analysis.reading_times.predictive_power import Estimate
+from uid_fairseq.analysis.reading_times.table import USUAL_TITLES, Layout, ReadingTable, listed, read_table
 from uid_fairseq.analysis.scoring import PER_NAT
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
 from uid_fairseq.cli.output import destination, table, write_tsv
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out {args.out} would overwrite an input")
     if args.plot:
         from uid_fairseq.analysis.plot import check_path  # matplotlib is slow to import
-        from uid_fairseq.analysis.reading_plot import plot
+        from uid_fairseq.analysis.reading_times.plot import plot
 
         check_path(args.plot)
     units = {

@@ -7,9 +7,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from uid_fairseq.analysis.score_table import score_table
 from uid_fairseq.analysis.scoring import LEVELS, MAX_LINE_LENGTH, PER_NAT, Row, Scoring
 from uid_fairseq.analysis.sheets import Item, read_sheet
-from uid_fairseq.analysis.table import score_table
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
 from uid_fairseq.cli.output import destination, write_tsv
 from uid_fairseq.corpora.text import display_name, read_lines

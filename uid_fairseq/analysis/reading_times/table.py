@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uid_fairseq.analysis.columns import MISSING, numbers, read_columns
+from uid_fairseq.analysis.reading_times.columns import read_columns
+from uid_fairseq.analysis.reading_times.numerals import MISSING, numbers
 from uid_fairseq.corpora.text import clean
 from uid_fairseq.errors import UserError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from uid_fairseq.analysis.plot import saved_figure
-from uid_fairseq.analysis.reading_times import Judged
+from uid_fairseq.analysis.reading_times.judging import Judged
 
 MARKERS = "osD^vP*"  # seven, beside ten colours, tell seventy models apart
 

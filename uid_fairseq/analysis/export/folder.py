@@ -10,8 +10,8 @@ from typing import Any
 from safetensors.torch import save
 
 from uid_fairseq import __version__
-from uid_fairseq.analysis.export_network import check_exportable, convert
-from uid_fairseq.analysis.export_tokenizer import convert_tokenizer, subword_model
+from uid_fairseq.analysis.export.network import check_exportable, convert
+from uid_fairseq.analysis.export.tokenizer import convert_tokenizer, subword_model
 from uid_fairseq.analysis.lexicon import BOS, EOS, PAD
 from uid_fairseq.analysis.model import Model, load
 from uid_fairseq.checkpoint import read_checkpoint, settings

@@ -7,12 +7,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from uid_fairseq.analysis import frequency, predictive_power
-from uid_fairseq.analysis.frequency import Frequencies
 from uid_fairseq.analysis.model import Model, labels
-from uid_fairseq.analysis.passages import score_words
-from uid_fairseq.analysis.predictive_power import SPILLOVER, Estimate, with_spillover
-from uid_fairseq.analysis.reading_table import ReadingTable, first_reasons, listed
+from uid_fairseq.analysis.reading_times import frequency, predictive_power
+from uid_fairseq.analysis.reading_times.frequency import Frequencies
+from uid_fairseq.analysis.reading_times.passages import score_words
+from uid_fairseq.analysis.reading_times.predictive_power import SPILLOVER, Estimate, with_spillover
+from uid_fairseq.analysis.reading_times.table import ReadingTable, first_reasons, listed
 from uid_fairseq.analysis.scoring import PER_NAT
 from uid_fairseq.corpora.tokenizers import MosesWords, language_code
 from uid_fairseq.errors import UserError
