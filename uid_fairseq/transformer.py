@@ -146,7 +146,7 @@ class Transformer:
 
 def _embed_positions(learned: Tensor | None, positions: Tensor | None, x: Tensor) -> Tensor:
     end = PAD + 1 + (x.size(1) if positions is None else int(positions.max()) + 1)
-    table = _sinusoids(1 << end.bit_length(), x.size(2), x.dtype, x.device) if learned is None else learned
+    table = sinusoids(1 << end.bit_length(), x.size(2), x.dtype, x.device) if learned is None else learned
     return table[PAD + 1 : end] if positions is None else table[PAD + 1 + positions]
 
 
@@ -166,7 +166,7 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=16)
-def _sinusoids(length: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def sinusoids(length: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """All the sines, then all the cosines, rounded in fp32 as fairseq rounds them."""
     half = width // 2
     frequencies = torch.exp(torch.arange(half, dtype=torch.float32) * -(math.log(10000) / (half - 1)))

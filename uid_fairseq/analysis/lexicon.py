@@ -9,11 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from uid_fairseq.corpora.tokenizers import Tokenizer
+from uid_fairseq.corpora.tokenizers import WORD_MARK, Tokenizer
 from uid_fairseq.errors import UserError
 
 BOS, PAD, EOS, UNK = range(4)
-WORD_MARK = "\u2581"  # begins each SentencePiece piece that begins a word
 FILLER = re.compile(r"madeupword\d{4}")  # with which fairseq pads a dictionary to a multiple of 8
 
 

@@ -24,6 +24,9 @@ FORMAT = 1
 # fairseq would read these as control symbols. They get the escapes that Moses uses.
 ESCAPES = {f"<{name}>": f"&lt;{name}&gt;" for name in ("s", "/s", "pad")}
 UNESCAPES = {escaped: symbol for symbol, escaped in ESCAPES.items()}
+WORD_MARK = "\u2581"  # begins each SentencePiece piece that begins a word
+# SentencePiece would read that mark in a text as a space. An em space, which no clean line has, stands in.
+LITERAL_MARK = "\u2003"
 
 
 class Tokenizer(ABC):
@@ -110,13 +113,11 @@ class MosesWords(Tokenizer):
 
 class SentencePieces(Tokenizer):
     subwords = True
-    # SentencePiece reads its word mark as a space. An em space, which no clean line has, stands in for it.
-    _MARK, _LITERAL_MARK = "\u2581", "\u2003"
 
     def __init__(self, model: bytes) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        self._model = model
+        self.model = model  # the bytes of a .model file
         self._processor = SentencePieceProcessor()
         self._processor.load_from_serialized_proto(model)
         self.signature = f"sentencepiece-{len(self._processor)}-{hashlib.sha256(model).hexdigest()[:8]}"
@@ -142,22 +143,22 @@ class SentencePieces(Tokenizer):
         return _group([piece for piece, _, _ in spans], [start for _, start, _ in spans], ends)
 
     def decode(self, tokens: Sequence[str]) -> str:
-        return self._processor.decode_pieces(list(tokens)).replace(self._LITERAL_MARK, self._MARK)
+        return self._processor.decode_pieces(list(tokens)).replace(LITERAL_MARK, WORD_MARK)
 
     def pieces(self) -> list[str]:
         """Every piece that `encode` can give."""
-        model = self._processor
+        processor = self._processor
         return [
-            model.id_to_piece(index)
-            for index in range(len(model))
-            if not (model.is_control(index) or model.is_unknown(index))
+            processor.id_to_piece(index)
+            for index in range(len(processor))
+            if not (processor.is_control(index) or processor.is_unknown(index))
         ]
 
     def _escape(self, line: str) -> str:
-        return line.replace(self._MARK, self._LITERAL_MARK)
+        return line.replace(WORD_MARK, LITERAL_MARK)
 
     def _fields(self) -> dict[str, str]:
-        return {"kind": "sentencepiece", "model": base64.b64encode(self._model).decode()}
+        return {"kind": "sentencepiece", "model": base64.b64encode(self.model).decode()}
 
 
 def _group(tokens: list[str], starts: list[int], word_ends: list[int]) -> list[list[str]]:

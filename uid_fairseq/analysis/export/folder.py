@@ -11,11 +11,11 @@ from safetensors.torch import save
 
 from uid_fairseq import __version__
 from uid_fairseq.analysis.export.network import check_exportable, convert
-from uid_fairseq.analysis.export.tokenizer import convert_tokenizer, subword_model
+from uid_fairseq.analysis.export.tokenizer import convert_tokenizer
 from uid_fairseq.analysis.lexicon import BOS, EOS, PAD
 from uid_fairseq.analysis.model import Model, load
 from uid_fairseq.checkpoint import read_checkpoint, settings
-from uid_fairseq.corpora.tokenizers import MosesWords
+from uid_fairseq.corpora.tokenizers import MosesWords, SentencePieces
 from uid_fairseq.errors import UserError
 
 SUBWORDS_FILE = "subwords.model"
@@ -118,8 +118,8 @@ def export(
         "tokenizer.json": converted.to_str().encode(),
         "model.safetensors": save({name: w.clone() for name, w in weights.items()}, {"format": "pt"}),
     }
-    if lexicon.tokenizer.subwords:
-        files[SUBWORDS_FILE] = subword_model(lexicon)
+    if isinstance(lexicon.tokenizer, SentencePieces):
+        files[SUBWORDS_FILE] = lexicon.tokenizer.model
     _write_whole_folder(folder, files)
     return found
 
@@ -134,10 +134,9 @@ def _tokenised_text(model: Model) -> str:
 
 
 def _objective(criterion: dict[str, Any]) -> str:
-    names = ("_name", "uid_regularizer", "uid_beta", "uid_scope", "label_smoothing")
-    flags = {
-        "--" + name.replace("_name", "criterion").replace("_", "-"): criterion.get(name) for name in names
-    }
+    flags = {"--criterion": criterion.get("_name")}
+    for name in ("uid_regularizer", "uid_beta", "uid_scope", "label_smoothing"):
+        flags[f"--{name.replace('_', '-')}"] = criterion.get(name)
     return " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
 
 

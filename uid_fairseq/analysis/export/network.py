@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uid_fairseq.errors import UserError
-from uid_fairseq.transformer import ACTIVATIONS, PAD, ROTARY, Transformer, _sinusoids
+from uid_fairseq.transformer import ACTIVATIONS, PAD, ROTARY, Transformer, sinusoids
 
 Weights = dict[str, Tensor]
 Config = dict[str, Any]
@@ -126,7 +126,7 @@ def _opt(shape: Transformer, weights: Weights, head: Tensor, positions: int) -> 
     rows, width = PAD + 1 + positions, head.size(1)
     table = weights.get("embed_positions.weight")
     if table is None:
-        table = _sinusoids(rows, width, head.dtype, head.device) * shape.has_positions
+        table = sinusoids(rows, width, head.dtype, head.device) * shape.has_positions
     config = {
         "architectures": ["OPTForCausalLM"],
         "model_type": "opt",
@@ -146,7 +146,7 @@ def _opt(shape: Transformer, weights: Weights, head: Tensor, positions: int) -> 
         "embed_positions.weight": F.pad(table, (0, 0, 0, rows - len(table))),
     }
     converted = {
-        "model.decoder." + "final_" * name.startswith("layer_norm.") + name: weight
+        "model.decoder." + re.sub(r"^layer_norm\.", "final_layer_norm.", name): weight
         for name, weight in weights.items()
     }
     return config, converted | {"lm_head.weight": head}

@@ -1,28 +1,23 @@
 """A model's dictionary and tokenizer as one tokenizer of the `tokenizers` library."""
 
-import base64
-import json
 from itertools import pairwise
 
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from uid_fairseq.analysis.lexicon import UNK, WORD_MARK, Lexicon
+from uid_fairseq.analysis.lexicon import UNK, Lexicon
 from uid_fairseq.checkpoint import CONTROL_SYMBOLS
-from uid_fairseq.corpora.tokenizers import ESCAPES, SentencePieces
+from uid_fairseq.corpora.tokenizers import ESCAPES, LITERAL_MARK, WORD_MARK, SentencePieces
 from uid_fairseq.errors import UserError
-
-
-def subword_model(lexicon: Lexicon) -> bytes:
-    return base64.b64decode(json.loads(lexicon.tokenizer.to_bytes())["model"])
 
 
 def convert_tokenizer(lexicon: Lexicon, prefix: list[int]) -> tuple[Tokenizer, bool]:
     """A tokenizer that puts `prefix` first, and whether it takes raw text. If not, it takes tokens."""
     if len(set(lexicon.symbols)) < len(lexicon.symbols):
-        raise UserError("its dictionary lists a symbol twice")
-    subwords = _from_raw_text(lexicon) if isinstance(lexicon.tokenizer, SentencePieces) else None
-    tokenizer = subwords or _from_tokens(lexicon)
+        raise UserError("the model's dictionary lists a symbol twice, which a tokenizer.json cannot")
+    ours = lexicon.tokenizer
+    from_raw_text = _from_raw_text(lexicon, ours) if isinstance(ours, SentencePieces) else None
+    tokenizer = from_raw_text or _from_tokens(lexicon)
     tokenizer.add_special_tokens(list(CONTROL_SYMBOLS))
     start = " ".join(CONTROL_SYMBOLS[index] for index in prefix)
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -30,7 +25,7 @@ def convert_tokenizer(lexicon: Lexicon, prefix: list[int]) -> tuple[Tokenizer, b
         pair=f"{start} $A </s> $B",
         special_tokens=[(symbol, index) for index, symbol in enumerate(CONTROL_SYMBOLS)],
     )
-    return tokenizer, subwords is not None
+    return tokenizer, from_raw_text is not None
 
 
 def _cleaning(*further: normalizers.Normalizer) -> normalizers.Normalizer:
@@ -61,18 +56,14 @@ def _from_tokens(lexicon: Lexicon) -> Tokenizer:
     return tokenizer
 
 
-def _from_raw_text(lexicon: Lexicon) -> Tokenizer | None:
+def _from_raw_text(lexicon: Lexicon, subwords: SentencePieces) -> Tokenizer | None:
     """None unless the subwords are of the kind that `prepare` learns, and the dictionary has them all."""
-    processor = SentencePieceProcessor(model_proto=subword_model(lexicon))
-    pieces = {
-        processor.id_to_piece(index): index
-        for index in range(len(processor))
-        if not (processor.is_control(index) or processor.is_unknown(index))
-    }
+    processor = SentencePieceProcessor(model_proto=subwords.model)
+    pieces = {piece: processor.piece_to_id(piece) for piece in subwords.pieces()}
     scores = {piece: processor.get_score(i) for piece, i in pieces.items() if not processor.is_byte(i)}
     printable = "".join(filter(str.isprintable, map(chr, range(0x21, 0x10000))))
     if not (
-        len(pieces) - len(scores) == 256
+        len(pieces) - len(scores) == 256  # it has a piece for every byte
         and max(scores.values()) < 0  # BPE's first merge scores 0, and so does a user's own symbol
         and processor.normalize(printable) == WORD_MARK + printable
         and pieces.keys() <= set(lexicon.symbols)
@@ -93,7 +84,7 @@ def _from_raw_text(lexicon: Lexicon) -> Tokenizer | None:
     lowest = min(scores.values())
     vocabulary = [(symbol, scores.get(symbol, lowest)) for symbol in lexicon.symbols]
     tokenizer = Tokenizer(models.Unigram(vocabulary, UNK, byte_fallback=True))
-    tokenizer.normalizer = _cleaning(normalizers.Replace(WORD_MARK, SentencePieces._LITERAL_MARK))
+    tokenizer.normalizer = _cleaning(normalizers.Replace(WORD_MARK, LITERAL_MARK))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Metaspace(split=False), pre_tokenizers.Split(Regex(pattern), "merged_with_previous")]
     )
@@ -102,7 +93,7 @@ def _from_raw_text(lexicon: Lexicon) -> Tokenizer | None:
             decoders.Replace(WORD_MARK, " "),
             decoders.ByteFallback(),
             decoders.Fuse(),
-            decoders.Replace(SentencePieces._LITERAL_MARK, WORD_MARK),
+            decoders.Replace(LITERAL_MARK, WORD_MARK),
             decoders.Strip(" ", left=1),
         ]
     )
