@@ -89,6 +89,13 @@ def test_sheets_that_cannot_be_read_safely(score, content, flags, message):
     assert message in score(content, *flags, name="items.csv", fails=True)
 
 
+def test_the_last_suffix_says_what_a_file_is(score):
+    flags = ["--column", "sentence"]
+    assert score(SHEET, *flags, name="items.xlsx.csv") == score(SHEET, *flags)
+    assert "workbook" in score(SHEET, *flags, name="items.XLSX", fails=True)
+    assert "is a sheet" in score(SHEET, name="items.csv.gz", fails=True)
+
+
 def test_a_damaged_archive(score):
     assert "cannot read" in score("sentence\nShe said", "--column", "sentence", name="a.csv.xz", fails=True)
 

@@ -11,12 +11,21 @@ from uid_fairseq.errors import UserError
 
 DELIMITERS = "\t,;"  # a tab first: with one column, a comma is part of the sentence
 HEADER_LINES = 20  # a title and notes may stand above the header
+SHEET_SUFFIXES = (".csv", ".tsv")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
 
 @dataclass(frozen=True)
 class Item:
     text: str
     columns: dict[str, str] = field(default_factory=dict)  # the row's other cells, as written
+
+
+def format_suffix(path: str | Path) -> str:
+    """.csv for items.csv, for items.csv.gz, and for items.xlsx.csv as some converters name it."""
+    name = Path(str(path).lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix
 
 
 def read_sheet(path: str | Path, column: str, encoding: str = "utf-8") -> Iterator[Item]:

@@ -9,14 +9,11 @@ from typing import TextIO
 
 from uid_fairseq.analysis.score_table import score_table
 from uid_fairseq.analysis.scoring import LEVELS, MAX_LINE_LENGTH, PER_NAT, Row, Scoring
-from uid_fairseq.analysis.sheets import Item, read_sheet
+from uid_fairseq.analysis.sheets import SHEET_SUFFIXES, WORKBOOK_SUFFIXES, Item, format_suffix, read_sheet
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
 from uid_fairseq.cli.output import destination, write_tsv
 from uid_fairseq.corpora.text import display_name, read_lines
 from uid_fairseq.errors import UserError
-
-SHEET_SUFFIXES = {".csv", ".tsv"}
-WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,12 +81,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _items(source: str, args: argparse.Namespace) -> Iterator[Item]:
-    suffixes = {suffix.lower() for suffix in Path(source).suffixes}
-    if suffixes & WORKBOOK_SUFFIXES:
+    suffix = format_suffix(source)
+    if suffix in WORKBOOK_SUFFIXES:
         raise UserError(f"{source} is a workbook: save the sheet as CSV (UTF-8), and give --column")
     if args.column is not None:
         return read_sheet(source, args.column, args.encoding)
-    if suffixes & SHEET_SUFFIXES:
+    if suffix in SHEET_SUFFIXES:
         raise UserError(f"{source} is a sheet: name the column that holds the text, as in --column sentence")
     return map(Item, read_lines(source, args.encoding, MAX_LINE_LENGTH))
 

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uid_fairseq.analysis.sheets import DELIMITERS, HEADER_LINES, column_place, possible_headers
+from uid_fairseq.analysis.sheets import (
+    DELIMITERS,
+    HEADER_LINES,
+    WORKBOOK_SUFFIXES,
+    column_place,
+    format_suffix,
+    possible_headers,
+)
 from uid_fairseq.corpora.text import clean, open_text
 from uid_fairseq.errors import UserError
 
@@ -30,7 +37,7 @@ class _BrokenRowsError(UserError):
 
 def read_columns(path: str | Path, wanted: Mapping[str, Sequence[str]], encoding: str = "utf-8") -> Columns:
     """`wanted` maps each column's flag, as messages show it, to the titles that it may have, best first."""
-    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
+    if format_suffix(path) in WORKBOOK_SUFFIXES:
         raise UserError(f"{path} is a workbook: save the sheet as CSV (UTF-8)")
     if not Path(path).is_file():
         raise UserError(f"there is no file at {path}")
