@@ -130,6 +130,12 @@ def test_the_command_prints_what_python_returns(word_model, word_data, uid_lm):
     assert text.endswith(f"signature: {found.signature}\n")
 
 
+def test_python_takes_the_encoding_too(word_model, tmp_path):
+    (tmp_path / "text.txt").write_text("She said café.\n", encoding="utf-16")
+    found = word_model.evaluate(tmp_path / "text.txt", encoding="utf-16")
+    assert found == word_model.evaluate(["She said café."])
+
+
 def test_temperature_divides_the_logits(word_model, word_data, reference):
     stock, tokens = reference(word_model.path, word_data), ["</s>", "She", "said", "</s>"]
     nats = [

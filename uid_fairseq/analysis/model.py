@@ -45,10 +45,16 @@ class Model:
         return [row for rows in score_lines(self, lines, Scoring(level, unit, **options)) for row in rows]
 
     def evaluate(
-        self, data: Data, split: str = "test", temperature: float = 1.0, **blocking: Any
+        self,
+        data: Data,
+        split: str = "test",
+        temperature: float = 1.0,
+        encoding: str = "utf-8",
+        **blocking: Any,
     ) -> Evaluation:
         """`data` is a data folder, a text file or a list of lines. `blocking` is as in `Blocking`."""
-        return evaluate(self, read_corpus(self.lexicon, data, split), Blocking(**blocking), temperature)
+        corpus = read_corpus(self.lexicon, data, split, encoding)
+        return evaluate(self, corpus, Blocking(**blocking), temperature)
 
     def sample(self, n: int = 10, seed: int = 1, **options: Any) -> Samples:
         """`options` are `prompt`, `max_length`, `temperature` and `ngram_tokens`."""

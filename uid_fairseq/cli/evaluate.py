@@ -4,8 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from uid_fairseq.analysis.corpus import Blocking, read_corpus
-from uid_fairseq.analysis.evaluation import UNITS, Evaluation, evaluate
+from uid_fairseq.analysis.evaluation import UNITS, Evaluation
 from uid_fairseq.cli.model_flags import add_evaluation_flags, add_model_flags, blocking, load_model
 from uid_fairseq.cli.output import table
 
@@ -27,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = load_model(args.checkpoint, args)
-    corpus = read_corpus(model.lexicon, args.data, args.split, args.encoding)
-    evaluation = evaluate(model, corpus, Blocking(**blocking(args)), args.temperature)
+    evaluation = model.evaluate(args.data, args.split, args.temperature, args.encoding, **blocking(args))
     print(json.dumps(asdict(evaluation) | {"units": UNITS}) if args.json else _summary(evaluation))
 
 
