@@ -68,7 +68,7 @@ def test_stored_forms_give_the_same_tokens(pieces, tmp_path):
         (tmp_path / "tokenizer.json").write_bytes(tokenizer.to_bytes())
         for copy in (pickle.loads(pickle.dumps(tokenizer)), from_name(str(tmp_path))):
             assert (copy.signature, copy.encode(line)) == (tokenizer.signature, tokenizer.encode(line))
-    (tmp_path / "a.model").write_bytes(pieces._model)
+    (tmp_path / "a.model").write_bytes(pieces.model)
     assert from_name(str(tmp_path / "a.model")).encode(line) == pieces.encode(line)
 
 
