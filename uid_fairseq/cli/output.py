@@ -14,6 +14,11 @@ from uid_fairseq.files import whole_file
 from uid_fairseq.spreadsheets import defused
 
 
+def check_not_an_input(out: Path | None, inputs: Iterable[str | Path]) -> None:
+    if out and out.exists() and out.resolve() in {Path(path).resolve() for path in inputs}:
+        raise UserError(f"--out {out} would overwrite an input")
+
+
 @contextmanager
 def destination(path: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file that appears only when it is whole."""

@@ -12,7 +12,7 @@ from tabulate import tabulate
 from uid_fairseq.corpora.named import CORPORA
 from uid_fairseq.corpora.prepare import Prepared, prepare
 from uid_fairseq.corpora.sources import SPLITS, UNSPLIT, Files, Source, TextFiles
-from uid_fairseq.corpora.subwords import MIN_PIECES
+from uid_fairseq.corpora.subwords import check_subwords
 from uid_fairseq.corpora.text import MAX_LINE_LENGTH
 from uid_fairseq.corpora.tokenizers import MosesWords, Pretokenized, Tokenizer, from_name, language_code
 from uid_fairseq.errors import UserError
@@ -115,8 +115,7 @@ def _check_files(files: Files) -> None:
 
 def _tokenizer(args: argparse.Namespace, lang: str, tokenized: bool) -> Tokenizer | int:
     if args.subwords:
-        if args.subwords < MIN_PIECES:
-            raise UserError(f"--subwords must be at least {MIN_PIECES}, since 256 of them are the bytes")
+        check_subwords(args.subwords)
         return args.subwords
     if args.tokenizer:
         return from_name(args.tokenizer)

@@ -12,7 +12,7 @@ from uid_fairseq.analysis.reading_times.predictive_power import Estimate
 from uid_fairseq.analysis.reading_times.table import USUAL_TITLES, Layout, ReadingTable, listed, read_table
 from uid_fairseq.analysis.scoring import PER_NAT
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
-from uid_fairseq.cli.output import destination, table, write_tsv
+from uid_fairseq.cli.output import check_not_an_input, destination, table, write_tsv
 from uid_fairseq.errors import UserError
 
 ROLES = {"word": "word", "text": "text's name", "position": "place in the text", "time": "reading time in ms"}
@@ -48,9 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not args.checkpoints and not args.surprisal:
         raise UserError("there is nothing to judge: give a checkpoint, or --surprisal COLUMN")
-    inputs = {Path(path).resolve() for path in (args.data, *args.checkpoints)}
-    if args.out and args.out.resolve() in inputs:
-        raise UserError(f"--out {args.out} would overwrite an input")
+    check_not_an_input(args.out, [args.data, *args.checkpoints])
     if args.plot:
         from uid_fairseq.analysis.plot import check_path  # matplotlib is slow to import
         from uid_fairseq.analysis.reading_times.plot import plot

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from uid_fairseq.analysis.diversity import Diversity, Estimate
 from uid_fairseq.cli.model_flags import add_model_flags, load_model
-from uid_fairseq.cli.output import destination, table
-from uid_fairseq.errors import UserError
+from uid_fairseq.cli.output import check_not_an_input, destination, table
 
 OPTIONS = ("prompt", "max_length", "temperature", "ngram_tokens")
 
@@ -34,9 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_not_an_input(args.out, [args.checkpoint])
     model = load_model(args.checkpoint, args)
-    if args.out and args.out.resolve() == model.path.resolve():
-        raise UserError(f"--out {args.out} would overwrite the checkpoint")
     with destination(args.out) as file:
         samples = model.sample(args.n, args.seed, **{name: getattr(args, name) for name in OPTIONS})
         lines = (
@@ -47,7 +45,10 @@ def run(args: argparse.Namespace) -> None:
             file.flush()
     if args.json:
         drawn = zip(lines, samples.tokens, samples.surprisal_bits, samples.cut, strict=True)
-        rows = [{"text": a, "length": len(b), "surprisal_bits": c, "cut": d} for a, b, c, d in drawn]
+        rows = [
+            {"text": text, "length": len(tokens), "surprisal_bits": bits, "cut": cut}
+            for text, tokens, bits, cut in drawn
+        ]
         print(json.dumps({"statistics": asdict(samples.statistics), "samples": rows}, ensure_ascii=False))
     else:
         print(_summary(samples.statistics), file=sys.stdout if args.out else sys.stderr)

@@ -11,7 +11,7 @@ from uid_fairseq.analysis.score_table import score_table
 from uid_fairseq.analysis.scoring import LEVELS, MAX_LINE_LENGTH, PER_NAT, Row, Scoring
 from uid_fairseq.analysis.sheets import SHEET_SUFFIXES, WORKBOOK_SUFFIXES, Item, format_suffix, read_sheet
 from uid_fairseq.cli.model_flags import add_encoding_flag, add_model_flags, load_model
-from uid_fairseq.cli.output import destination, write_tsv
+from uid_fairseq.cli.output import check_not_an_input, destination, write_tsv
 from uid_fairseq.corpora.text import display_name, read_lines
 from uid_fairseq.errors import UserError
 
@@ -46,20 +46,15 @@ def run(args: argparse.Namespace) -> None:
     if not checkpoints or source.endswith(".pt"):
         checkpoints, source = args.paths, "-"
     scoring = Scoring(
-        args.level,
-        args.unit,
-        args.eos,
-        args.running_context,
-        args.regions,
-        not args.no_boundary_correction,
-        args.corpus_mean,
+        level=args.level,
+        unit=args.unit,
+        eos=args.eos,
+        running_context=args.running_context,
+        regions=args.regions,
+        boundary_correction=not args.no_boundary_correction,
+        corpus_mean=args.corpus_mean,
     )
-    if (
-        args.out
-        and args.out.exists()
-        and any(args.out.resolve() == Path(path).resolve() for path in args.paths)
-    ):
-        raise UserError(f"--out {args.out} would overwrite an input")
+    check_not_an_input(args.out, args.paths)
     models = [load_model(path, args) for path in checkpoints]
     items = _items(source, args)
     if args.plot:
@@ -92,6 +87,7 @@ def _items(source: str, args: argparse.Namespace) -> Iterator[Item]:
 
 
 def _head(items: Iterator[Item], sentences: int) -> list[Item]:
+    """The first items, up to this many that have text. The blank ones stay, as they count as lines."""
     head = []
     for item in items:
         head.append(item)

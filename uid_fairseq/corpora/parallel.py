@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from uid_fairseq.corpora.runs import Run, divide
 from uid_fairseq.corpora.sources import SPLITS
-from uid_fairseq.corpora.subwords import MIN_PIECES, train_subwords
+from uid_fairseq.corpora.subwords import MIN_PIECES, check_subwords, train_subwords
 from uid_fairseq.corpora.text import MAX_LINE_LENGTH, clean, open_text
 from uid_fairseq.corpora.tokenizers import TOKENIZER_FILE, SentencePieces, from_name
 from uid_fairseq.errors import UserError
@@ -41,8 +41,8 @@ def prepare_parallel(
     source: Path, target: Path, folder: Path, subwords: int | None = None, encoding: str = "utf-8"
 ) -> ParallelCorpus:
     """Write each split's two sides as subwords, their dict.txt and tokenizer, and the test's references."""
-    if subwords is not None and subwords < MIN_PIECES:
-        raise UserError(f"--subwords must be at least {MIN_PIECES}: 256 of them are the bytes")
+    if subwords is not None:
+        check_subwords(subwords)
     dropped: Counter[str] = Counter()
     splits = _choose_held_out(source, target, encoding)
     with TemporaryDirectory(dir=folder) as scratch:

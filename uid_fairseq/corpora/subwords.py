@@ -14,6 +14,11 @@ MIN_PIECES = 300
 SAMPLE_BYTES = 16 << 20  # the trainer holds its text many times over
 
 
+def check_subwords(size: int) -> None:
+    if size < MIN_PIECES:
+        raise UserError(f"--subwords must be at least {MIN_PIECES}, since 256 of them are the bytes")
+
+
 def train_subwords(runs: Sequence[Run], size: int) -> SentencePieces:
     from sentencepiece import SentencePieceTrainer
 
