@@ -93,11 +93,9 @@ def read_corpus(lexicon: Lexicon, data: Data, split: str = "test", encoding: str
     elif path.suffix == ".txt" and path.stem in ("train", "valid", "test") and _is_prepared(path.parent):
         name, corpus = str(path), _from_folder(lexicon, path.parent, path.stem)  # it is tokenised already
     else:
-        name, corpus = (
-            display_name(data),
-            _from_raw_text(lexicon, read_lines(data, encoding, MAX_LINE_LENGTH)),
-        )
-    if len(corpus.tokens) == len(corpus.sizes):
+        lines = read_lines(data, encoding, MAX_LINE_LENGTH)
+        name, corpus = display_name(data), _from_raw_text(lexicon, lines)
+    if len(corpus.tokens) == len(corpus.sizes):  # each sentence is a bare EOS
         raise UserError(f"there is no text in {name}")
     return corpus
 

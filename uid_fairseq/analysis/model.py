@@ -106,9 +106,14 @@ def load(
 def labels(paths: Sequence[str | Path]) -> list[str]:
     """A short name for each checkpoint: the parts of its path that differ from the others'."""
     parts = [Path(path).absolute().with_suffix("").parts for path in paths]
-    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
-        while min(map(len, parts)) > 1 and len({path[end] for path in parts}) == 1:
-            parts = [path[rest] for path in parts]
+
+    def all_share(place: int) -> bool:
+        return min(map(len, parts)) > 1 and len({path[place] for path in parts}) == 1
+
+    while all_share(0):
+        parts = [path[1:] for path in parts]
+    while all_share(-1):
+        parts = [path[:-1] for path in parts]
     names = [str(Path(*path)) for path in parts]
     return [name if names.count(name) == 1 else f"{name}#{i}" for i, name in enumerate(names, 1)]
 

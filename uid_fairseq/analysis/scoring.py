@@ -150,6 +150,11 @@ class _Reader:
         return Surprisals(targets, u[known:] * per_nat, boundaries[known:] * per_nat, cut_surprisals)
 
     def _lay_out(self, chunk: list[Line | None]) -> tuple[np.ndarray, np.ndarray, dict[int, list[str]]]:
+        """The context and the chunk as one stream of tokens, its windows, and the cuts at each offset.
+
+        A passage is what is read in one context: a line, or the lines between blank ones. One that goes on
+        from the last chunk may have its origin before the stream's start.
+        """
         tokens = self.context
         passages = {len(tokens) - self.passage_length: [self.passage_length] * 2}  # origin: first and end
         cuts: dict[int, list[str]] = {}
@@ -180,11 +185,8 @@ def _part_rows(model: "Model", lines: list[Line], found: Surprisals, scoring: Sc
     """
     text_column, surprisal_column = scoring.text_column, scoring.surprisal_column
     before = np.append(0, found.tokens.cumsum())
-    plain, corrected, targets = (
-        before.tolist(),
-        (before[:-1] + found.boundaries).tolist(),
-        found.targets.tolist(),
-    )
+    plain, corrected = before.tolist(), (before[:-1] + found.boundaries).tolist()  # the cost by each offset
+    targets = found.targets.tolist()
     start = 0
     for line in lines:
         parts, end = line.segments, start + len(line.indices)

@@ -25,8 +25,8 @@ from uid_fairseq.errors import UserError
 RECORD_FILE = "prepare.json"
 FORMAT = 1
 OUTPUTS = (*(f"{split}.txt" for split in SPLITS), TOKENIZER_FILE, PIECES_FILE)
-# Bytes a word, on average. Tamil has under 30, and a short Chinese sentence over 40.
-UNSPACED = 40
+# On average. Tamil has under 30, and a short Chinese sentence, which counts as a word, over 40.
+MAX_WORD_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _split(
 
 def _check_words(runs: list[Run], tokenizer: Tokenizer) -> None:
     words = " ".join(sample(runs, 1 << 16)).split()
-    if len("".join(words).encode()) > UNSPACED * len(words):
+    if len("".join(words).encode()) > MAX_WORD_BYTES * len(words):
         problem = "this text has too few spaces to be cut into words"
     elif isinstance(tokenizer, MosesWords) and sum(map(tokenizer.shreds, words)) > len(words) / 10:
         problem = "Moses does not know this text's letters, and would cut its words apart"

@@ -15,6 +15,10 @@ from uid_fairseq.errors import UserError
 MAX_LINE_LENGTH = 10_000
 
 
+class LongLineError(UserError):
+    """A class of its own, so that each command can add its remedy."""
+
+
 def display_name(path: str | Path) -> str:
     return "standard input" if path == "-" else str(path)
 
@@ -63,7 +67,3 @@ def read_lines(path: str | Path, encoding: str = "utf-8", max_length: int = MAX_
             if len(line) > max_length and len(line.rstrip("\r\n")) > max_length:
                 raise LongLineError(f"{name}, line {number} is longer than {max_length:,} characters")
             yield clean(line)
-
-
-class LongLineError(UserError):
-    """Apart from other mistakes, because the remedy depends on the command."""

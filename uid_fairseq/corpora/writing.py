@@ -75,9 +75,9 @@ class Overlap:
             self.unseen_words.pop(word)
 
     def shares(self) -> tuple[float, float]:
-        return int(self._repeats[self._seen].sum()) / len(
-            self.sentences
-        ), self.unseen_words.total() / self._words
+        """Of test's sentences, those that training has; of its words, those that training lacks."""
+        seen_sentences = int(self._repeats[self._seen].sum())
+        return seen_sentences / len(self.sentences), self.unseen_words.total() / self._words
 
 
 def write_splits(

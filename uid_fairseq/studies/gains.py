@@ -141,17 +141,22 @@ def _gain(sweep: Sweep, pairing: Pairing) -> Gain:
     results = [(sweep.results[baseline], sweep.results[other]) for baseline, other in pairing.runs]
     before, after = (_mean_sums([result.test for result in side]) for side in zip(*results, strict=True))
     test = paired_test(before, after, lambda totals: {"mean": totals["surprisal"] / totals["tokens"]})["mean"]
-    signature = dict(part.split(":", 1) for part in results[0][0].test.signature.split("|") if ":" in part)
     return Gain(
         pairing,
         sweep.designs[pairing.corpus].train_tokens,
-        (signature["vocab"], signature["data"]),
+        _test_set(results[0][0].test),
         percent_change([(a.test.perplexity, b.test.perplexity) for a, b in results]),
         percent_change([(a.tempered.perplexity, b.tempered.perplexity) for a, b in results]),
         percent_change([(a.test.measures["variance"], b.test.measures["variance"]) for a, b in results]),
         test.p_value,
         p_holm=test.p_value,
     )
+
+
+def _test_set(score: Score) -> tuple[str, str]:
+    # Not by `Evaluation.settings`, which would cost a report the import of torch.
+    settings = dict(part.split(":", 1) for part in score.signature.split("|") if ":" in part)
+    return settings["vocab"], settings["data"]
 
 
 def _mean_sums(scores: Sequence[Score]) -> dict[str, list[float]]:

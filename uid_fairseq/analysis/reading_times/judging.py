@@ -62,11 +62,12 @@ def judge(
     """`columns` maps the table's surprisal columns to their units."""
     words, columns = table.words, columns or {}
     lang = lang and language_code(lang)
-    follows = words.groupby("text", sort=False)["position"].diff(SPILLOVER).to_numpy()
+    # How far back, in positions, lies the earliest word that spills over to each.
+    reach = words.groupby("text", sort=False)["position"].diff(SPILLOVER).to_numpy()
     reasons = {
         "no time": words["time"].isna().to_numpy(),
-        "first two of a text": np.isnan(follows),
-        "after a gap in the positions": follows > SPILLOVER,
+        "first two of a text": np.isnan(reach),
+        "after a gap in the positions": reach > SPILLOVER,
     }
     _usable(words, reasons)  # before the slow part
     bits = {title: _in_bits(table.values[title], title, unit) for title, unit in columns.items()}
@@ -79,7 +80,9 @@ def judge(
     }
     bits = {name: scored["surprisal_bits"].to_numpy() for name, scored in scores.items()} | bits
     frequencies = _frequencies(table, frequency_column, lang, scores)
-    unknown = sum((scored["unknown"].to_numpy() for scored in scores.values()), np.zeros(len(words))) > 0
+    unknown = np.zeros(len(words), bool)  # to any of the models
+    for scored in scores.values():
+        unknown |= scored["unknown"].to_numpy(bool)
 
     reasons["at or after a missing surprisal"] = _spread(~np.isfinite(list(bits.values())).all(0))
     reasons["at or after a missing frequency"] = _spread(np.isnan(frequencies.logs))
@@ -111,8 +114,16 @@ def judge(
         by_word[f"surprisal_bits:{name}"] = values
         by_word[f"gain_nats:{name}"] = pd.Series(gains[name], used)
     pairs = [Pair(a, b, predictive_power.mean(gains[b] - gains[a], texts)) for a, b in combinations(gains, 2)]
-    sizes = len(used), len(set(texts)), len(set(folds))
-    return Judgement(judged, pairs, *sizes, left_out, frequencies.source, by_word)
+    return Judgement(
+        models=judged,
+        differences=pairs,
+        words=len(used),
+        texts=len(set(texts)),
+        folds=len(set(folds)),
+        words_left_out=left_out,
+        frequency=frequencies.source,
+        by_word=by_word,
+    )
 
 
 def _baseline(lexical: np.ndarray, unknown: np.ndarray, used: np.ndarray) -> np.ndarray:
