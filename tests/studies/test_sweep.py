@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -19,14 +18,16 @@ from uid_fairseq.cli import main
 from uid_fairseq.cli.sweep import _minutes
 from uid_fairseq.presets import portable_flags
 from uid_fairseq.studies.design import name_corpora
+from uid_fairseq.studies.job import Job
 from uid_fairseq.studies.local import LocalRunner
 from uid_fairseq.studies.records import Run, read_sweep
+from uid_fairseq.studies.slurm import Cluster, SlurmRunner
 from uid_fairseq.studies.sweep import locked
 
 TINY = (
     "--decoder-layers 1 --decoder-embed-dim 16 --decoder-input-dim 16 --decoder-output-dim 16 "
     "--decoder-ffn-embed-dim 32 --tokens-per-sample 16 --max-tokens 128 --warmup-updates 2 "
-    "--max-epoch 3 --cpu"
+    "--max-epoch 3"
 ).split()
 GRID = "--regularizers variance --betas 0 0.05 5 --seeds 7 2 --samples 20".split()
 RUNS = [
@@ -51,6 +52,13 @@ def fatal(u, spans):
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return make_corpus(tmp_path_factory.mktemp("my data") / "xx")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 def command(data, out, *options, flags=()):
@@ -120,7 +128,7 @@ def test_the_choice_looks_at_dev_alone(original):
 
 def test_a_run_is_what_fairseqs_own_commands_give(data, original, tmp_path):
     run = Run("xx", "variance", 0.05, 2)
-    train(data, tmp_path, *portable_flags("small"), *TINY, "--uid-beta", 0.05, "--seed", 2)
+    train(data, tmp_path, *portable_flags("small"), *TINY, "--cpu", "--uid-beta", 0.05, "--seed", 2)
     by_hand, kept = tmp_path / "checkpoint_best.pt", run.folder(original) / "checkpoint_best.pt"
     torch.testing.assert_close(weights(kept), weights(by_hand))
     assert "last_optimizer_state" not in torch.load(kept)
@@ -190,6 +198,20 @@ def test_a_killed_sweep_leaves_no_process_and_ends_with_the_same_results(data, o
     assert having(tmp_path, "checkpoint*") == RUNS[:4]
 
 
+def test_a_half_retrained_model_is_not_sampled(data, original, finished):
+    """For more samples a deleted model is trained again. Here that was killed after its first epoch."""
+    folder = finished / "models/xx/baseline-seed2"
+    for file in ("checkpoint_best.pt", "generation.json"):
+        (folder / file).unlink()
+    (folder / "unfinished").touch()
+    train(data, folder, *portable_flags("small"), *TINY, "--cpu", "--uid-beta=0", "--seed=2", "--max-epoch=1")
+    assert main(command(data, finished)) == 0
+    again, first = (
+        weights(sweep / "models/xx/baseline-seed2/checkpoint_best.pt") for sweep in (finished, original)
+    )
+    torch.testing.assert_close(again, first)
+
+
 def test_failures_are_reported_and_stop_no_other_run(data, tmp_path, capsys):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/__init__.py").write_text(FATAL)
@@ -230,6 +252,7 @@ def test_a_dry_run_lists_the_papers_grid_and_writes_nothing(data, original, tmp_
         (["--regularizers", "varaince"], [], "varaince"),
         (["--betas", "nan"], [], "finite"),
         (["--context-window", "16"], [], "from 0 to 15"),
+        (["--slurm", "--gpus-per-job", 2], [], "add -- --distributed-world-size 2"),
         (["--partition", "gpu"], [], "add --slurm"),
         (["--seeds", *range(6000)], [], "at most 10,000"),
     ],
@@ -275,18 +298,22 @@ def test_time_limits_are_read_as_sbatch_reads_them(text, minutes):
     assert _minutes(text) == minutes
 
 
-def test_slurm_gets_the_settings_and_its_jobs_give_the_same_results(data, original, tmp_path, monkeypatch):
-    """Against stand-ins for Slurm's commands, which run each job at once."""
-    commands = {
-        "sbatch": '(sleep 1; SLURM_JOB_ID=$$ bash "$1") >/dev/null 2>&1 & echo "Submitted batch job $$"',
-        "srun": 'shift 5; exec "$@"',
-        "squeue": "true",
-    }
-    for name, body in commands.items():
-        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
-        (tmp_path / name).chmod(0o755)
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Puts stand-ins for Slurm's commands on the PATH."""
+
+    def install(**commands):
+        for name, body in ({"srun": 'shift 5; exec "$@"', "squeue": "true"} | commands).items():
+            (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+            (tmp_path / name).chmod(0o755)
+
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr("uid_fairseq.studies.slurm.POLL_SECONDS", 0.1)
+    return install
+
+
+def test_slurm_gets_the_settings_and_its_jobs_give_the_same_results(data, original, tmp_path, slurm):
+    slurm(sbatch='(sleep 1; SLURM_JOB_ID=$$ bash "$1") >/dev/null 2>&1 & echo "Submitted batch job $$"')
     out = tmp_path / "on slurm"
     options = (
         "--regularizers --seeds 7 --slurm --partition short --account lab --time 2:00:00 --sbatch qos=long"
@@ -294,6 +321,37 @@ def test_slurm_gets_the_settings_and_its_jobs_give_the_same_results(data, origin
     assert main(command(data, out, *options.split())) == 0
     (script,) = out.glob("models/xx/*/slurm/[0-9]*.sh")
     for option in ("partition=short", "account=lab", "time=120", "qos=long", "requeue", "signal=USR2@90"):
-        assert f"#SBATCH --{option}\n" in Path(script).read_text()
+        assert f"#SBATCH --{option}\n" in script.read_text()
     run = Run("xx", "baseline", 0, 7)
     assert outcomes(out)[0] == {run: outcomes(original)[0][run]}
+
+
+def test_a_full_queue_makes_jobs_wait_and_only_ctrl_c_cancels(tmp_path, slurm):
+    queue = tmp_path / "queue"
+    queue.touch()
+    slurm(
+        sbatch=f'[ -s "{queue}" ] && exit 1; echo $$ > "{queue}"; echo "Submitted batch job $$"',
+        squeue=f'cat "{queue}"',
+        scancel=f'rm "{queue}"',
+    )
+    jobs = [Job(None, tmp_path / name, None, None, 0, 1) for name in "ab"]
+    first, second = (SlurmRunner(2, Cluster(None, None, 10, 0, None)) for _ in range(2))
+    for runner in (first, second):  # the second follows a sweep that was killed
+        for job in jobs:
+            job.folder.mkdir(exist_ok=True)
+            runner.start(job)
+        assert runner.wait() == []
+        assert [file.parent.name for file in tmp_path.glob("*/slurm-job")] == ["a"]
+        runner.stop(interrupted=False)
+    jobs[0].fail("it ended")
+    queue.write_text("")
+    assert [job for job, _ in second.wait() + second.wait()] == jobs[:1]
+    assert (tmp_path / "b/slurm-job").read_text() == queue.read_text().strip()
+    second.stop(interrupted=True)
+    assert not queue.exists()
+
+
+def test_a_slurm_that_does_not_answer_is_named(data, tmp_path, slurm, capsys):
+    slurm(squeue="echo 'Unable to contact slurm controller' >&2; exit 1")
+    assert main(command(data, tmp_path / "out", "--slurm")) == 1
+    assert "Unable to contact" in capsys.readouterr().err

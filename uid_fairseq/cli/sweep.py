@@ -15,9 +15,9 @@ from tqdm import tqdm
 
 from uid_fairseq.cli.output import table
 from uid_fairseq.errors import UserError
-from uid_fairseq.presets import NAMES
+from uid_fairseq.presets import NAMES, portable_flags
 from uid_fairseq.studies import design
-from uid_fairseq.studies.job import BEST, LOG, Job
+from uid_fairseq.studies.job import BEST, LOG, Job, divides_batch, flag_values
 from uid_fairseq.studies.local import LocalRunner, visible_gpus
 from uid_fairseq.studies.progress import Forecast, Progress
 from uid_fairseq.studies.records import SMOOTHING
@@ -123,12 +123,24 @@ def run(args: argparse.Namespace) -> None:
         return
     with locked(folder):
         plan = make_plan(request, folder)
-        _execute(plan, _runner(args))
+        runner = _runner(args)
+        try:
+            _execute(plan, runner)
+        finally:
+            runner.stop(interrupted=sys.exc_info()[0] is KeyboardInterrupt)
     _summarise(plan, args)
 
 
 def _runner(args: argparse.Namespace) -> Runner:
     asked = 0 if "--cpu" in args.passed_on else args.gpus_per_job
+    world_size = "--distributed-world-size"
+    usable = world_size in flag_values(args.passed_on) or divides_batch(
+        portable_flags(args.preset), args.passed_on
+    )
+    if (asked or 0) > 1 and not usable:
+        raise UserError(
+            f"{asked} GPUs would multiply this batch: if you mean that, add -- {world_size} {asked}"
+        )
     if args.slurm:
         from uid_fairseq.studies.slurm import Cluster, SlurmRunner
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from uid_fairseq.errors import UserError
 from uid_fairseq.presets import portable_flags
-from uid_fairseq.studies.job import data_digest, files_digest, flag_values
+from uid_fairseq.studies.job import SLURM_ID, data_digest, flag_files_digest, flag_values
 from uid_fairseq.studies.local import call_apart
-from uid_fairseq.studies.records import BASELINE, SMOOTHING, Design, Settings, Sweep
+from uid_fairseq.studies.records import BASELINE, RESULT, SMOOTHING, Design, Settings, Sweep
 
 # The paper's.
 REGULARIZERS = ("variance", "local_consistency")
@@ -19,7 +19,7 @@ BETAS = (0.006, 0.008, 0.01, 0.02, 0.03, 0.04, 0.05)
 SMOOTHINGS = (0.01, 0.05, 0.1)
 
 MAX_RUNS = 10_000
-WORK = ("*.pt", "result.json", "slurm-job")  # signs that a run has begun
+WORK = ("*.pt", RESULT, SLURM_ID)  # signs that a run has begun
 RESERVED = {
     "--seed": "use --seeds",
     "--uid-beta": "use --betas",
@@ -101,7 +101,7 @@ def make_grid(
 def design(request: Request, sweep: Sweep) -> dict[str, Design]:
     """The designs of the request's corpora. What has finished stays in them, so a grid only widens."""
     _check(request)
-    flag_files = files_digest(_named_files(request.flags))
+    flag_files = flag_files_digest(request.flags)
     designs = {}
     for corpus, data in request.data.items():
         settings = Settings(
@@ -118,7 +118,9 @@ def design(request: Request, sweep: Sweep) -> dict[str, Design]:
             change = (
                 _change(earlier.settings, settings) if earlier else "settings that are no longer on record"
             )
-            raise UserError(f"{folder} was trained with {change}. Give another --out, or delete that folder")
+            queued = " ".join(file.read_text() for file in folder.glob(f"*/{SLURM_ID}"))
+            remedy = f"`scancel {queued}` and delete that folder" if queued else "delete that folder"
+            raise UserError(f"{folder} was trained with {change}. Give another --out, or {remedy}")
         designs[corpus] = Design(
             settings, _language(data), 0, 0, 0, request.grid, list(dict.fromkeys(request.seeds))
         )
@@ -161,13 +163,6 @@ def _check(request: Request) -> None:
     runs = len(request.data) * (1 + sum(map(len, request.grid.values())) + repeats)
     if runs > MAX_RUNS:
         raise UserError(f"that is {runs:,} runs, and a sweep takes at most {MAX_RUNS:,}")
-
-
-def _named_files(flags: Sequence[str]) -> list[Path]:
-    """A regularizer's code, or the weights to start from, can change under the same flags."""
-    values = flag_values(flags)
-    paths = [Path(values[flag]) for flag in ("--user-dir", "--finetune-from-model") if values.get(flag)]
-    return [file for path in paths for file in ([path] if path.is_file() else sorted(path.rglob("*.py")))]
 
 
 def _language(data: Path) -> str | None:

@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from uid_fairseq.errors import UserError
+from uid_fairseq.presets import ACCUMULATE
 from uid_fairseq.studies.records import (
     FAILURE,
     GENERATION,
@@ -26,6 +27,9 @@ from uid_fairseq.studies.records import (
 )
 
 BEST, LAST, LOG = "checkpoint_best.pt", "checkpoint_last.pt", "train.log"
+UNFINISHED = "unfinished"  # beside a result, it says that the checkpoints are a new attempt's
+SLURM_ID = "slurm-job"  # by which a sweep that was killed finds its jobs again
+BATCH_FLAGS = {"--max-tokens", "--batch-size", "--update-freq", "--distributed-world-size", "--cpu"}
 BINARISED = (
     "dict.txt",
     *(f"{split}.{end}" for split in ("train", "valid", "test") for end in ("bin", "idx")),
@@ -46,9 +50,9 @@ class Job:
         return self.samples > 0 and drawn.get("samples") != self.samples
 
     def needs_training(self) -> bool:
-        return not (self.folder / RESULT).exists() or (
-            self.needs_samples() and not (self.folder / BEST).exists()
-        )
+        if (self.folder / UNFINISHED).exists() or not (self.folder / RESULT).exists():
+            return True
+        return self.needs_samples() and not (self.folder / BEST).exists()
 
     def is_done(self) -> bool:
         return not (self.needs_training() or self.needs_samples())
@@ -59,15 +63,18 @@ class Job:
     def fail(self, cause: str, diverged: bool = False) -> None:
         write_record(self.folder / FAILURE, asdict(Failure(diverged, cause)))
 
-    def check_data(self) -> None:
+    def check_inputs(self) -> None:
         """A job may start days after its sweep did."""
         if data_digest(self.data) != self.settings.data:
             raise UserError(f"{self.data} has changed since the sweep began")
+        if flag_files_digest(self.settings.flags) != self.settings.flag_files:
+            raise UserError("a file that the flags name has changed since the sweep began")
 
     def __call__(self) -> None:
         """Do what is left. It takes over the process's output, and fairseq's global state."""
         # A job from a sweep that was killed may still be at work.
         with FileLock(self.folder / ".lock"), (self.folder / LOG).open("a") as log:
+            (self.folder / FAILURE).unlink(missing_ok=True)  # from before Slurm requeued it
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
@@ -90,10 +97,19 @@ def data_digest(folder: Path) -> str:
         raise UserError(
             f"{folder} has no {missing[0]}: run fairseq-preprocess --only-source on its train, valid and test"
         )
-    return files_digest(folder / name for name in (*BINARISED, "tokenizer.json") if (folder / name).exists())
+    return _files_digest(folder / name for name in (*BINARISED, "tokenizer.json") if (folder / name).exists())
 
 
-def files_digest(paths: Iterable[Path]) -> str:
+def flag_files_digest(flags: list[str]) -> str:
+    """A regularizer's code, or the weights to start from, can change under the same flags."""
+    values = flag_values(flags)
+    paths = [Path(values[flag]) for flag in ("--user-dir", "--finetune-from-model") if values.get(flag)]
+    return _files_digest(
+        file for path in paths for file in ([path] if path.is_file() else sorted(path.rglob("*.py")))
+    )
+
+
+def _files_digest(paths: Iterable[Path]) -> str:
     hashed = hashlib.sha256()
     for path in paths:
         hashed.update(f"{path.stat().st_size}:".encode())
@@ -107,6 +123,11 @@ def flag_values(flags: Iterable[str]) -> dict[str, str]:
     """Each flag's last value, or the word after it if it takes none."""
     words = [part for word in flags for part in (word.split("=", 1) if word.startswith("--") else [word])]
     return dict(pairwise([*words, ""]))
+
+
+def divides_batch(preset_flags: list[str], flags: list[str]) -> bool:
+    """Whether an update can be shared among any number of GPUs, and stay the same size."""
+    return ACCUMULATE in preset_flags and BATCH_FLAGS.isdisjoint(flag_values(flags))
 
 
 def logged(lines: Iterable[str], tag: str) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Jobs on this machine's cores or GPUs, each in a process of its own, so that one's death ends no other."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
@@ -31,7 +33,12 @@ def _context(gpu: bool) -> Any:
 def call_apart(function: Callable[..., Answer], *arguments: Any) -> Answer:
     """For what needs torch or fairseq: the sweep's own process imports neither."""
     with ProcessPoolExecutor(1, _context(gpu=False), initializer=_follow_parent) as pool:
-        return pool.submit(function, *arguments).result()
+        try:
+            return pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            raise UserError(
+                "the process that checks the settings was killed, perhaps for lack of memory"
+            ) from None
 
 
 def visible_gpus() -> list[str]:
@@ -71,7 +78,7 @@ class LocalRunner:
             ended.append((job, f"its process {how}"))
         return ended
 
-    def stop(self) -> None:
+    def stop(self, interrupted: bool) -> None:
         for process in self._running:
             process.kill()
             process.join()
@@ -96,5 +103,6 @@ def _follow_parent() -> None:
         parent.join()
         os._exit(1)
 
+    logging.basicConfig()  # before fairseq can, and chat on the sweep's terminal
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()

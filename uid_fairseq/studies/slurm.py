@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import shutil
 import subprocess
 import time
@@ -13,9 +14,8 @@ import submitit
 
 from uid_fairseq.errors import UserError
 from uid_fairseq.files import whole_file
-from uid_fairseq.studies.job import Job
+from uid_fairseq.studies.job import SLURM_ID, Job
 
-JOB_ID = "slurm-job"  # in a run's folder, so that a sweep that was killed finds its jobs again
 POLL_SECONDS = 10
 FILE_DELAY = 60  # seconds for which a shared file system may hide what a node wrote
 REQUEUES = 100
@@ -41,40 +41,63 @@ class Requeued(submitit.helpers.Checkpointable):
 class SlurmRunner:
     def __init__(self, jobs: int, cluster: Cluster) -> None:
         self.width, self._cluster = jobs, cluster
+        self._unsent: list[Job] = []
         self._queued: dict[str, Job] = {}
+        self._adopted: set[str] = set()  # an earlier sweep's, which may have been asked for less
         self._last_seen: dict[str, float] = {}
 
     def start(self, job: Job) -> None:
-        record = job.folder / JOB_ID
-        number = record.read_text() if record.exists() else None
-        queue = _queue() if number else None
-        if number is None or (queue is not None and number not in queue):
-            number = self._submit(job)
-            with whole_file(record) as scratch:
-                scratch.write_text(number)
-        self._queued[number], self._last_seen[number] = job, time.monotonic()
+        record = job.folder / SLURM_ID
+        if record.exists():
+            self._watch(record.read_text(), job)
+            self._adopted.add(record.read_text())
+        else:
+            self._unsent.append(job)
 
     def wait(self) -> list[tuple[Job, str]]:
+        if not self._last_seen.keys() - self._adopted:
+            _queue()  # before the first submission, a Slurm that does not answer is the user's to mend
+        self._send()
         time.sleep(POLL_SECONDS)
-        queue, ended = _queue(), []
+        try:
+            queue = _queue()
+        except UserError:  # a busy controller
+            return []
+        ended = []
         for number, job in list(self._queued.items()):
-            if queue is None or number in queue:
+            if number in queue:
                 self._last_seen[number] = time.monotonic()
             elif job.has_ended() or time.monotonic() - self._last_seen[number] > FILE_DELAY:
                 del self._queued[number]
-                (job.folder / JOB_ID).unlink(missing_ok=True)
-                ended.append((job, f"Slurm job {number} was cancelled or killed; see its slurm folder"))
+                (job.folder / SLURM_ID).unlink(missing_ok=True)
+                if number in self._adopted and not job.has_ended():
+                    self._unsent.append(job)
+                else:
+                    ended.append((job, f"Slurm job {number} was cancelled or killed; see its slurm folder"))
         return ended
 
-    def stop(self) -> None:
-        if self._queued:
-            subprocess.run(["scancel", *self._queued], check=False)
-        for job in self._queued.values():
-            (job.folder / JOB_ID).unlink(missing_ok=True)
+    def stop(self, interrupted: bool) -> None:
+        if interrupted and self._queued and not subprocess.run(["scancel", *self._queued]).returncode:
+            for job in self._queued.values():
+                (job.folder / SLURM_ID).unlink(missing_ok=True)
+
+    def _watch(self, number: str, job: Job) -> None:
+        self._queued[number], self._last_seen[number] = job, time.monotonic()
+
+    def _send(self) -> None:
+        while self._unsent:
+            try:
+                number = self._submit(self._unsent[0])
+            except UserError:
+                if self._queued:  # the cluster takes only so many at a time
+                    return
+                raise
+            job = self._unsent.pop(0)
+            self._watch(number, job)
+            with whole_file(job.folder / SLURM_ID) as scratch:
+                scratch.write_text(number)
 
     def _submit(self, job: Job) -> str:
-        if not shutil.which("sbatch"):
-            raise UserError("--slurm needs sbatch, which is not on this machine's PATH")
         cluster = self._cluster
         parameters: dict[str, Any] = {
             "job_name": "uid-lm-sweep",
@@ -97,9 +120,13 @@ class SlurmRunner:
             raise UserError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
 
 
-def _queue() -> set[str] | None:
-    """None while the controller does not answer. submitit asks sacct, which not every cluster has."""
-    found = subprocess.run(
-        ["squeue", "--me", "--all", "--noheader", "--format=%i"], capture_output=True, text=True
-    )
-    return None if found.returncode else set(found.stdout.split())
+def _queue() -> set[str]:
+    """The user's jobs. submitit would ask sacct, which not every cluster has."""
+    if not shutil.which("squeue"):
+        raise UserError("--slurm needs Slurm's commands, which are not on this machine's PATH")
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    command = ["squeue", f"--user={os.getuid()}", "--all", "--noheader", "--format=%i"]
+    found = subprocess.run(command, capture_output=True, text=True, env=unfiltered)
+    if found.returncode:
+        raise UserError(f"Slurm does not answer: {' '.join(found.stderr.split())}")
+    return set(found.stdout.split())

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from uid_fairseq.errors import UserError
 from uid_fairseq.studies.design import Request, design
-from uid_fairseq.studies.job import BEST, Job
+from uid_fairseq.studies.job import BEST, UNFINISHED, Job
 from uid_fairseq.studies.records import (
     BASELINE,
     DESIGNS,
@@ -35,7 +35,8 @@ class Runner(Protocol):
     def wait(self) -> list[tuple[Job, str]]:
         """The jobs that end within a few seconds, each with a cause to record if it left none."""
 
-    def stop(self) -> None: ...
+    def stop(self, interrupted: bool) -> None:
+        """The sweep is over. `interrupted` if the user said so."""
 
 
 @dataclass(frozen=True)
@@ -117,29 +118,26 @@ def execute(plan: Plan, runner: Runner) -> Iterator[tuple[list[Job], list[Job]]]
     # With the samples asked of each, since a run that is chosen later comes back for them.
     done = {(job.run, job.samples) for job in plan.jobs() if job.run in sweep.results and job.is_done()}
     running: dict[Run, Job] = {}
-    try:
-        while True:
-            for job in plan.jobs():
-                taken = (job.run, job.samples) in done or job.run in running or job.run in sweep.failures
-                if len(running) < runner.width and not taken:
-                    job.folder.mkdir(parents=True, exist_ok=True)
-                    (job.folder / FAILURE).unlink(missing_ok=True)
-                    runner.start(job)
-                    running[job.run] = job
-            if not running:
-                return
-            yield list(running.values()), []
-            for job, cause in runner.wait():
-                if not job.has_ended():
-                    job.fail(cause)
-                del running[job.run]
-                done |= {(job.run, job.samples), (job.run, 0)}
-                sweep.read_outcome(job.run)
-                rivals = {job.run, *sweep.candidates(job.run.corpus, job.run.method)}
-                _delete_spare_checkpoints(plan, rivals - running.keys())
-                yield list(running.values()), [job]
-    finally:
-        runner.stop()
+    while True:
+        for job in plan.jobs():
+            taken = (job.run, job.samples) in done or job.run in running or job.run in sweep.failures
+            if len(running) < runner.width and not taken:
+                job.folder.mkdir(parents=True, exist_ok=True)
+                (job.folder / FAILURE).unlink(missing_ok=True)
+                runner.start(job)
+                running[job.run] = job
+        if not running:
+            return
+        yield list(running.values()), []
+        for job, cause in runner.wait():
+            if not job.has_ended():
+                job.fail(cause)
+            del running[job.run]
+            done |= {(job.run, job.samples), (job.run, 0)}
+            sweep.read_outcome(job.run)
+            rivals = {job.run, *sweep.candidates(job.run.corpus, job.run.method)}
+            _delete_spare_checkpoints(plan, rivals - running.keys())
+            yield list(running.values()), [job]
 
 
 def _delete_spare_checkpoints(plan: Plan, runs: set[Run]) -> None:
@@ -147,6 +145,8 @@ def _delete_spare_checkpoints(plan: Plan, runs: set[Run]) -> None:
     sweep = plan.sweep
     for run in runs & sweep.results.keys():
         folder = run.folder(sweep.folder)
+        if (folder / UNFINISHED).exists():
+            continue
         if plan.request.keep_all or plan.is_chosen(run):
             (folder / KEEP).touch()
         needed = (folder / KEEP).exists() or run.value == sweep.leader(run.corpus, run.method)

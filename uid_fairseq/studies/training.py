@@ -7,6 +7,7 @@ import math
 import os
 import platform
 import shlex
+import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import torch
 from fairseq import options, tasks
-from fairseq.data.indexed_dataset import MMapIndexedDataset
+from fairseq.data import indexed_dataset
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq_cli import train as fairseq_train
 
@@ -29,7 +30,7 @@ from uid_fairseq.errors import UserError
 from uid_fairseq.files import whole_file
 from uid_fairseq.measures import find_regularizer
 from uid_fairseq.presets import fit_to_gpus, gpu_gigabytes, user_dir
-from uid_fairseq.studies.job import BEST, LAST, LOG, Job, flag_values, logged
+from uid_fairseq.studies.job import BEST, LAST, LOG, UNFINISHED, Job, divides_batch, logged
 from uid_fairseq.studies.records import (
     BASELINE,
     GENERATION,
@@ -43,14 +44,15 @@ from uid_fairseq.studies.records import (
 )
 
 LOG_FORMAT = "%(asctime)s | %(levelname)s | %(name)s | %(message)s"  # fairseq-train's
-BATCH_FLAGS = {"--max-tokens", "--batch-size", "--update-freq", "--distributed-world-size", "--cpu"}
+# A data loader's process would die first when Slurm requeues the job, and fail the run.
+DEFAULTS = ("--distributed-world-size=1", "--num-workers=0", "--keep-interval-updates=1")
 
 
 def shared_flags(data: Path, settings: Settings, gigabytes: list[float]) -> list[str]:
     preset = settings.preset_flags
-    if BATCH_FLAGS.isdisjoint(flag_values(settings.flags)):
+    if divides_batch(preset, settings.flags):
         preset = fit_to_gpus(preset, gigabytes)
-    return [str(data), "--user-dir", user_dir(), *preset, "--keep-interval-updates", "1", *settings.flags]
+    return [str(data), "--user-dir", user_dir(), *DEFAULTS, *preset, *settings.flags]
 
 
 def run_flags(run: Run) -> list[str]:
@@ -84,24 +86,33 @@ def rehearse(data: Path, settings: Settings, regularizers: Sequence[str]) -> tup
         raise UserError(
             f"--context-window must be from 0 to {cfg.task.tokens_per_sample - 1}, inside a block"
         )
-    index = MMapIndexedDataset.Index(str(data / "train.idx"))  # its sizes are unmapped when it goes
+    if indexed_dataset.infer_dataset_impl(str(data / "train")) != "mmap":
+        raise UserError(
+            f"{data} is damaged, or not in the default format: run fairseq-preprocess without --dataset-impl"
+        )
+    index = indexed_dataset.MMapIndexedDataset.Index(str(data / "train.idx"))  # its sizes go when it does
     return int(index.sizes.sum()), len(task.dictionary), parameters
 
 
 def complete(job: Job) -> None:
     torch.set_num_threads(job.threads)
     if job.needs_training():
-        job.check_data()
+        job.check_inputs()
+        (job.folder / UNFINISHED).touch()
         _train(job)
         result = _evaluate(job)
-        job.check_data()
+        job.check_inputs()
         write_record(job.folder / RESULT, asdict(result))
+        (job.folder / UNFINISHED).unlink()
     if job.needs_samples():
         write_record(job.folder / GENERATION, asdict(_load(job).sample(job.samples, job.run.seed).statistics))
 
 
 def _train(job: Job) -> None:
     flags = [*shared_flags(job.data, job.settings, gpu_gigabytes()), *run_flags(job.run)]
+    if torch.cuda.device_count() > 1:  # fairseq would give all the jobs in a Slurm allocation one port
+        with socket.create_server(("localhost", 0)) as free:
+            flags.append(f"--distributed-init-method=tcp://localhost:{free.getsockname()[1]}")
     sys.argv = ["fairseq-train", *flags, "--log-format=json", f"--save-dir={job.folder}"]
     print(f"\n{shlex.join(sys.argv)}", flush=True)  # noqa: T201 (to the run's log)
     # The curve is read from the log. Workers on further GPUs set theirs up by importing the main module.
@@ -114,7 +125,9 @@ def _evaluate(job: Job) -> Result:
     started = time.monotonic()
     with (job.folder / LOG).open(encoding="utf-8", errors="replace") as log:
         # A resumed run logs again what it had not saved.
-        curve = {int(line["valid_num_updates"]): float(line["valid_ppl"]) for line in logged(log, "valid")}
+        curve = {
+            int(float(line["valid_num_updates"])): float(line["valid_ppl"]) for line in logged(log, "valid")
+        }
     if not all(map(math.isfinite, curve.values())):
         raise FloatingPointError("the dev perplexity is not finite")
     best = read_checkpoint(job.folder / BEST)
@@ -124,7 +137,7 @@ def _evaluate(job: Job) -> Result:
     model, blocking = _load(job), Blocking(context_window=job.settings.context_window)
     dev, test = (read_corpus(model.lexicon, job.data, split) for split in ("valid", "test"))
     trained = read_checkpoint(job.folder / LAST)["extra_state"]["previous_training_time"]
-    device = model.network.device
+    device, cards = model.network.device, best["cfg"]["distributed_training"]["distributed_world_size"]
     return Result(
         dev_perplexity=evaluate(model, dev, blocking).perplexity,
         test=_score(evaluate(model, test, blocking)),
@@ -132,7 +145,7 @@ def _evaluate(job: Job) -> Result:
         curve=sorted(curve.items()),
         best_update=best["optimizer_history"][-1]["num_updates"],
         seconds=round(trained + time.monotonic() - started, 1),
-        hardware=f"{torch.cuda.device_count()} x {torch.cuda.get_device_name(device)}"
+        hardware=f"{cards} x {torch.cuda.get_device_name(device)}"
         if device.type == "cuda"
         else f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), threads: {job.threads}",
     )

@@ -18,7 +18,7 @@ STATE_KEY = "uid_patience"
 
 def _patience() -> dict[str, Any]:
     """The count lives in attributes of a function, in a module that `python -m` calls __main__."""
-    for name in ("__main__", "fairseq_cli.train"):
+    for name in ("fairseq_cli.train", "__main__"):  # a spawned rank has both, and runs the first
         if hasattr(sys.modules.get(name), "should_stop_early"):
             return vars(sys.modules[name].should_stop_early)
     return {}
