@@ -24,7 +24,7 @@ setup(
         "matplotlib",
         "msgspec",
         "numpy",
-        "pandas",
+        "pandas>=2.2",
         "pooch",
         "pyarrow<26",  # later ones cannot be imported under NumPy 1
         "regex",
@@ -36,7 +36,7 @@ setup(
         "sentencex>=1",
         "submitit",
         "tabulate>=0.9",
-        "tokenizers",
+        "tokenizers>=0.19,<1",  # 1.0 builds a tokenizer with other arguments
         "torch>=2.10",
         "tqdm",
         "wordfreq>=3",
