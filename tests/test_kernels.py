@@ -40,3 +40,13 @@ def test_dropout_follows_torchs_seed_and_draws_afresh():
     assert two_masks(1).equal(two_masks(1))
     assert not two_masks(1).equal(two_masks(2))
     assert abs(two_masks(1).corrcoef()[0, 1]) < 0.05
+
+
+def test_dropout_keeps_one_byte_an_element_for_the_backward_pass():
+    x, residual = (torch.randn(30, 7, requires_grad=True) for _ in range(2))
+    upstream, saved = torch.randn(30, 7), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = dropout(x, 0.5, residual)
+    assert sum(tensor.nbytes for tensor in saved) == x.numel()
+    expected = (2 * upstream * (y != residual), upstream)
+    torch.testing.assert_close(torch.autograd.grad(y, (x, residual), upstream), expected)

@@ -71,6 +71,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _Linear.apply(x.reshape(-1, x.size(-1)).contiguous(), weight, bias).unflatten(0, x.shape[:-1])
 
 
+class _Dropout(torch.autograd.Function):
+    """Keeps a byte for each element until the backward pass, where autograd would keep a float."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kept: Tensor, scale: float, residual: Tensor | None) -> Tensor:
+        ctx.save_for_backward(kept)
+        ctx.scale = scale
+        mask = kept.to(x.dtype).mul_(scale)
+        return mask.mul_(x) if residual is None else torch.addcmul(residual, x, mask)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, Tensor | None]:
+        mask = ctx.saved_tensors[0].to(grad.dtype).mul_(ctx.scale)
+        return mask.mul_(grad), None, None, grad if ctx.needs_input_grad[3] else None
+
+
 def dropout(x: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
     """`residual + dropout(x)`. On a CPU, p is rounded to a multiple of 1/65536."""
     dropped = round(p * 2**16)
@@ -80,7 +96,6 @@ def dropout(x: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
     # torch draws a double for each element, on one core. 16 bits are enough, and 13 times faster.
     # The seed comes from torch, which fairseq seeds at every update.
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    draws = torch.from_numpy(generator.random_raw(-(-x.numel() // 4)).view(np.int16))
-    keep = torch.ge(draws[: x.numel()].view(x.shape), dropped - 2**15, out=x.new_empty(x.shape))
-    keep *= 2**16 / (2**16 - dropped)
-    return x * keep if residual is None else torch.addcmul(residual, x, keep)
+    draws = generator.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()].reshape(x.shape)
+    kept = torch.from_numpy((draws >= dropped - 2**15).view(np.uint8))  # torch converts bools more slowly
+    return _Dropout.apply(x, kept, 2**16 / (2**16 - dropped), residual)
