@@ -50,14 +50,20 @@ def test_muon_refuses_the_kinds_of_half_precision_that_it_cannot_do(data, tmp_pa
         train(data, tmp_path, *TUNED, "--max-epoch", 1, flag)
 
 
-def test_the_rate_falls_to_zero_and_stock_fairseq_refuses_the_model(data, tmp_path, monkeypatch):
-    rates, step = [], Trainer.train_step
+def record(monkeypatch, setting):
+    """A list that gains, at each update, the set of the optimiser's values of a setting."""
+    values, step = [], Trainer.train_step
 
     def recording_step(trainer, samples):
-        rates.append({group["lr"] for group in trainer.optimizer.param_groups})
+        values.append({group[setting] for group in trainer.optimizer.param_groups})
         return step(trainer, samples)
 
     monkeypatch.setattr(Trainer, "train_step", recording_step)
+    return values
+
+
+def test_the_rate_falls_to_zero_and_stock_fairseq_refuses_the_model(data, tmp_path, monkeypatch):
+    rates = record(monkeypatch, "lr")
     checkpoint = train(data, tmp_path, *TUNED, "--max-epoch", 3, "--warmup-updates", 1, "--lr", 0.05)
     epoch = len(rates) // 3
     shares = [0.5, *[1] * (epoch - 1), *(1 - update / (2 * epoch) for update in range(2 * epoch))]
@@ -69,13 +75,7 @@ def test_the_rate_falls_to_zero_and_stock_fairseq_refuses_the_model(data, tmp_pa
 
 
 def test_a_long_epoch_gets_the_weight_decay_of_a_short_one(data, tmp_path, monkeypatch):
-    decays, step = [], Trainer.train_step
-
-    def recording_step(trainer, samples):
-        decays.append({group["weight_decay"] for group in trainer.optimizer.param_groups})
-        return step(trainer, samples)
-
-    monkeypatch.setattr(Trainer, "train_step", recording_step)
+    decays = record(monkeypatch, "weight_decay")
     flags = [*TUNED, "--weight-decay", 0.3, "--weight-decay-updates", 2]
     for epochs in (2, 3):  # the second resumes
         train(data, tmp_path, *flags, "--max-epoch", epochs)
