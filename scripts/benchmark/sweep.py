@@ -11,10 +11,11 @@ import shlex
 import shutil
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from convergence import binarise
 from joblib import cpu_count
-from timing import Command, Timing, print_table, run, side_by_side
+from timing import Command, median_and_range, print_table, run, side_by_side
 from training import as_stock
 
 from uid_fairseq.presets import preset_flags
@@ -53,14 +54,18 @@ def main() -> None:
                 ["uid-lm", "sweep", data, "--out", out, "--preset=small", *grid, "--", *flags]
             ),
         }
-        timings = {name: Timing([]) for name in commands}
+        seconds: dict[str, list[float]] = {name: [] for name in commands}
         for _ in range(args.repeats):
             for name, command in commands.items():
                 shutil.rmtree(out, ignore_errors=True)
-                timings[name].runs.append(run(command))
-        ours = timings["`uid-lm sweep`"].seconds
-        rows = [(name, timing, f"{timing.seconds / ours:.1f}x") for name, timing in timings.items()]
-        print_table((f"{1 + len(BETAS)} runs", "time, and the largest process", "the sweep's lead"), rows)
+                # Not its memory: the sweep's workers are a fork server's children, which `run` misses.
+                seconds[name].append(run(command).seconds)
+        ours = median(seconds["`uid-lm sweep`"])
+        rows = [
+            (name, median_and_range(times, ".0f"), f"{median(times) / ours:.1f}x")
+            for name, times in seconds.items()
+        ]
+        print_table((f"{1 + len(BETAS)} runs", "seconds", "the sweep's lead"), rows)
 
         pair = sorted(out.glob("models/*/*/checkpoint_best.pt"))
         later = {
