@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,8 +35,10 @@ class FairseqNetwork(Network):
         lprobs = self.model.get_normalized_probs(self.model(tokens, **arguments), log_probs=True, sample=None)
         return lprobs.float()
 
-    def features(self, tokens: Tensor, wanted: Tensor) -> Tensor:
-        return self.log_probabilities(tokens)[wanted]
+    def features(self, groups: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
+        return torch.cat(
+            [self.log_probabilities(group)[mask] for group, mask in zip(groups, wanted, strict=True)]
+        )
 
     def logits(self, features: Tensor, words: Tensor | None = None) -> Tensor:
         return features if words is None else features[:, words]

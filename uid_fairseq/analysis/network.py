@@ -1,7 +1,7 @@
 """What analysis asks of a neural network, and the fast answer for a `transformer_lm`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -19,7 +19,12 @@ CACHE_GROWTH = 16  # positions
 def padded(rows: Tensor) -> Tensor:
     """Repeat the first row up to one of a few sizes. Each new shape costs a kernel, which stays in memory."""
     step = min(128, 1 << max(0, len(rows).bit_length() - 3))
-    return torch.cat([rows, rows[:1].expand(-len(rows) % step, *rows.shape[1:])])
+    missing = -len(rows) % step
+    return torch.cat([rows, rows[:1].expand(missing, *rows.shape[1:])]) if missing else rows
+
+
+def _end_to_end(groups: Sequence[Tensor]) -> Tensor:
+    return torch.cat([group.flatten() for group in groups])
 
 
 class Decoding(Protocol):
@@ -40,8 +45,8 @@ class Network(ABC):
     batch_tokens: int
 
     @abstractmethod
-    def features(self, tokens: Tensor, wanted: Tensor) -> Tensor:
-        """(rows, time) tokens, padded on the right -> (n, width) features where `wanted` is true."""
+    def features(self, groups: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
+        """Groups of (rows, time) tokens, padded on the right -> (n, width) features where `wanted`."""
 
     @abstractmethod
     def logits(self, features: Tensor, words: Tensor | None = None) -> Tensor:
@@ -79,17 +84,24 @@ class FastNetwork(Network):
         self.batch_tokens = 2048 if device.type == "cpu" else 16384
         self._cached_floats = 2 * self.transformer.layers * settings["decoder_embed_dim"]  # for each token
 
-    def features(self, tokens: Tensor, wanted: Tensor) -> Tensor:
-        # The rows run end to end as one, which can be padded. Only attention sees them apart.
-        def attend(_: int, *parts: Tensor) -> Tensor:
-            q, k, v = (x[0, :, : tokens.numel()].unflatten(1, tokens.shape).transpose(0, 1) for x in parts)
-            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)  # (rows, heads, time, width)
-            return padded(y.transpose(1, 2).flatten(0, 1)).transpose(0, 1)[None]
+    def features(self, groups: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
+        # All rows run end to end as one, so that products are few and large. Only attention sees them apart.
+        sizes = [group.numel() for group in groups]
 
-        row = padded(tokens.flatten())
-        positions = torch.arange(len(row), device=self.device) % tokens.size(1)
+        def attend(_: int, *parts: Tensor) -> Tensor:
+            outputs = []
+            by_group = (x[0, :, : sum(sizes)].split(sizes, 1) for x in parts)
+            for group, *pieces in zip(groups, *by_group, strict=True):
+                q, k, v = (x.unflatten(1, group.shape).transpose(0, 1) for x in pieces)
+                y = F.scaled_dot_product_attention(q, k, v, is_causal=True)  # (rows, heads, time, width)
+                outputs.append(y.transpose(1, 2).flatten(0, 1))
+            return padded(torch.cat(outputs)).transpose(0, 1)[None]
+
+        row = padded(_end_to_end(groups))
+        times = [torch.arange(group.size(1), device=self.device).expand_as(group) for group in groups]
+        positions = padded(_end_to_end(times))
         hidden = self.transformer.hidden_states(self.weights, row[None], positions=positions, attend=attend)
-        return hidden[0, : tokens.numel()][wanted.flatten()]
+        return hidden[0, : sum(sizes)][_end_to_end(wanted)]
 
     def logits(self, features: Tensor, words: Tensor | None = None) -> Tensor:
         return matmul(padded(features), (self.head if words is None else self.head[words]).T)[: len(features)]

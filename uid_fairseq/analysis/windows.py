@@ -18,7 +18,7 @@ from uid_fairseq.errors import UserError
 if TYPE_CHECKING:
     from uid_fairseq.analysis.model import Model
 
-SHORTEST_IN_BATCH = 0.8  # of its longest row, which bounds the work lost to padding
+SHORTEST_IN_GROUP = 0.8  # of its longest row, which bounds the work lost to padding
 
 
 def sliding_windows(first: int, end: int, size: int) -> Iterator[tuple[int, int, int]]:
@@ -37,34 +37,49 @@ def predictions(
     model: "Model", tokens: np.ndarray, windows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     """Batch by batch: the offsets of scored tokens, the features that predict them, and their targets."""
-    windows = windows[np.argsort(windows[:, 0] - windows[:, 2], kind="stable")]  # the longest first
+    device = model.network.device
+    for batch in _batches(windows, model.batch_tokens):
+        offsets, sources, wanted = zip(*(_lay_out(model, tokens, group) for group in batch), strict=True)
+        features = model.network.features(
+            [torch.from_numpy(source).to(device, torch.long) for source in sources],
+            [torch.from_numpy(mask).to(device) for mask in wanted],
+        )
+        scored = np.concatenate(offsets)
+        yield scored, features, torch.from_numpy(model.lexicon.targets(tokens[scored])).to(device, torch.long)
+
+
+def _batches(windows: np.ndarray, size: int) -> Iterator[list[np.ndarray]]:
+    """A batch is some groups of windows. Those in a group are of like length, the longest first."""
+    windows = windows[np.argsort(windows[:, 0] - windows[:, 2], kind="stable")]
     lengths = windows[:, 2] - windows[:, 0]
     done = 0
     while done < len(windows):
-        longest = lengths[done]
-        fitting = lengths[done : done + max(1, model.batch_tokens // longest)]
-        rows = np.count_nonzero(fitting >= SHORTEST_IN_BATCH * longest)
-        start, first, end = windows[done : done + rows].T[:, :, None]
-        done += rows
+        batch, room = [], max(size, lengths[done])
+        while done < len(windows) and (longest := lengths[done]) <= room:
+            rows = np.count_nonzero(lengths[done : done + room // longest] >= SHORTEST_IN_GROUP * longest)
+            batch.append(windows[done : done + rows])
+            done += rows
+            room -= rows * longest
+        yield batch
 
-        offsets = start + np.arange(longest)  # (rows, time)
-        source = np.where(offsets > 0, tokens[np.minimum(offsets, end) - 1], EOS)
-        source = np.where(offsets < end, source, PAD)
-        if model.lexicon.output_size < len(model.lexicon.symbols):
-            # fairseq turns rare targets into <unk> in place, which reaches the inputs of a block that
-            # starts mid-sentence. The model was trained so.
-            shared = source[:, 0] != EOS
-            source[shared, 1:] = model.lexicon.targets(source[shared, 1:])
-        wanted = (first <= offsets) & (offsets < end)
-        scored = offsets[wanted]
-        if model.adds_bos:
-            source = np.pad(source, ((0, 0), (1, 0)), constant_values=BOS)
-            wanted = np.pad(wanted, ((0, 0), (1, 0)))
-        device = model.network.device
-        features = model.network.features(
-            torch.from_numpy(source).to(device, torch.long), torch.from_numpy(wanted).to(device)
-        )
-        yield scored, features, torch.from_numpy(model.lexicon.targets(tokens[scored])).to(device, torch.long)
+
+def _lay_out(model: "Model", tokens: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The offsets that a group scores, its (rows, time) inputs, and which of those predict the offsets."""
+    start, first, end = group.T[:, :, None]
+    offsets = start + np.arange((end - start).max())
+    source = np.where(offsets > 0, tokens[np.minimum(offsets, end) - 1], EOS)
+    source = np.where(offsets < end, source, PAD)
+    if model.lexicon.output_size < len(model.lexicon.symbols):
+        # fairseq turns rare targets into <unk> in place, which reaches the inputs of a block that
+        # starts mid-sentence. The model was trained so.
+        shared = source[:, 0] != EOS
+        source[shared, 1:] = model.lexicon.targets(source[shared, 1:])
+    wanted = (first <= offsets) & (offsets < end)
+    scored = offsets[wanted]
+    if model.adds_bos:
+        source = np.pad(source, ((0, 0), (1, 0)), constant_values=BOS)
+        wanted = np.pad(wanted, ((0, 0), (1, 0)))
+    return scored, source, wanted
 
 
 def finite(model: "Model", values: Tensor) -> np.ndarray:
