@@ -8,6 +8,7 @@ from fairseq.trainer import Trainer
 from tiny_fairseq import TUNED, build, finish, perplexity, start, train
 
 from uid_fairseq.errors import UserError
+from uid_fairseq.plugin.muon import CpuMuon
 
 TOKENS = torch.tensor([[2, 5, 6, 7, 2, 9], [2, 8, 30, 4, 11, 12]])
 
@@ -42,6 +43,31 @@ def test_rotary_attention_equals_rotation_matrices_on_stock_modules(data):
 def test_an_option_that_would_lose_the_positions_is_refused(data):
     with pytest.raises(UserError, match="--scale-fc"):
         build(data, *TUNED, "--scale-fc")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_muon_on_a_cpu_is_torchs_without_bf16_and_takes_over_its_state(monkeypatch, seed):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+
+    def trained(*kinds):
+        torch.manual_seed(seed)
+        shapes = [(8, 8), (24, 8), (8, 8), (8, 24), (24, 8), (1, 5), (8, 8), (8, 8)]
+        *moving, still, unused = weights = [torch.randn(shape) for shape in shapes]
+        state = None
+        for kind in kinds:
+            optimizer = kind(weights, lr=0.1, weight_decay=0.3, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+            if state:
+                optimizer.load_state_dict(state)
+            for weight in moving:
+                weight.grad = torch.randn_like(weight) * 10 ** torch.randn(())
+            still.grad, unused.grad = torch.zeros_like(still), None
+            optimizer.step()
+            state = optimizer.state_dict()
+        return weights
+
+    expected = trained(*[torch.optim.Muon] * 3)
+    torch.testing.assert_close(trained(CpuMuon, CpuMuon, CpuMuon), expected)
+    torch.testing.assert_close(trained(torch.optim.Muon, CpuMuon, torch.optim.Muon), expected)
 
 
 @pytest.mark.parametrize("flag", ["--amp", "--memory-efficient-fp16"])
